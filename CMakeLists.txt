@@ -1,0 +1,29 @@
+cmake_minimum_required(VERSION 3.25)
+project(tensorpipe_like VERSION 0.1.0 LANGUAGES C CXX)
+
+option(TPL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TPL_BUILD_PROGRAMS "Build the tpl tool, the examples and the benchmarks"
+       ${PROJECT_IS_TOP_LEVEL})
+option(TPL_WERROR "Treat compiler warnings as errors" OFF)
+set(TPL_CUDA AUTO CACHE STRING "Build with CUDA: ON, OFF, or AUTO if cuda.h is found")
+set(TPL_SANITIZE "" CACHE STRING "Sanitizers, as in -fsanitize=")
+
+include(cmake/build_settings.cmake)
+include(third_party/abseil.cmake)
+include(third_party/cuda.cmake)
+include(third_party/libuv.cmake)
+
+add_subdirectory(tensorpipe_like)
+
+if(TPL_BUILD_PROGRAMS)
+  include(third_party/json.cmake)
+  add_subdirectory(examples)
+  add_subdirectory(tools)
+  add_subdirectory(benchmarks)
+endif()
+
+if(TPL_BUILD_TESTS)
+  enable_testing()
+  include(third_party/googletest.cmake)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,152 @@
+// The interface of a channel: a way to move tensors' bytes. Unless a method says
+// otherwise it runs on the loop (see event_loop.h).
+//
+// A pipe uses a channel through lanes. A lane goes one way between two devices,
+// and has an end in each peer. The ends talk by notes on the pipe's connection.
+// The pipe does the rest: it waits for the program's streams, chooses lanes,
+// commits or withdraws messages, and moves on to the next channel when a lane
+// fails.
+#ifndef TENSORPIPE_LIKE_CHANNEL_H_
+#define TENSORPIPE_LIKE_CHANNEL_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "tensorpipe_like/device.h"
+#include "tensorpipe_like/device_type.h"
+#include "tensorpipe_like/event_loop.h"
+#include "tensorpipe_like/segment.h"
+#include "tensorpipe_like/transport.h"
+
+namespace tensorpipe_like {
+
+struct Route {
+  Device source;
+  Device target;
+
+  friend bool operator==(const Route&, const Route&) = default;
+};
+
+// The tensors of one message that take one lane. Both ends get the same id and
+// segments of the same sizes, none of them empty. The list and its memory are
+// borrowed until LaneHost::Finish().
+struct Transfer {
+  uint64_t id = 0;
+  Segments segments;
+  size_t bytes = 0;
+};
+
+// The pipe, as one end of a lane sees it. It outlives the lane, and never calls
+// the lane from inside these methods.
+class LaneHost {
+ public:
+  virtual ~LaneHost() = default;
+
+  // Sends a note to the other end. Notes arrive in order.
+  virtual void SendNote(std::string_view note) = 0;
+
+  // Sends a note with up to kMaxPayload bytes of host memory, which is borrowed
+  // until Lane::OnPayloadSent(). One at a time; plain notes may overtake it.
+  virtual void SendPayload(std::string_view note, Segments payload) = 0;
+  static constexpr size_t kMaxPayload = size_t{16} << 20;
+
+  // Takes back the memory of the payload that is being sent or received, if any.
+  // Its OnPayload callback is not called. One being sent may still arrive.
+  virtual void ReleasePayload() = 0;
+
+  // See Connection::SendFd().
+  virtual absl::StatusOr<uint64_t> SendFd(int fd) = 0;
+  virtual absl::StatusOr<UniqueFd> TakeFd(uint64_t ticket) = 0;
+
+  // For the receiving end: the lane has been tried, and works. `remark` is shown
+  // by Pipe::Describe().
+  virtual void Ready(std::string_view remark) = 0;
+
+  // The lane does not work, or no longer does. The pipe cancels its transfers at
+  // both ends, and gives them to the next channel.
+  virtual void Fail(const absl::Status& reason) = 0;
+
+  // This end has done its part of a transfer, or has stopped after Cancel(), and
+  // will not touch its memory again. Called exactly once for each.
+  virtual void Finish(uint64_t transfer_id) = 0;
+
+  // Has Lane::Work() called soon.
+  virtual void RequestWork() = 0;
+};
+
+// One end of a lane. It is destroyed only when all its transfers are finished.
+// Notes come from the peer: check them, and return an error, which fails the
+// lane. They may concern a transfer that has been cancelled here.
+class Lane {
+ public:
+  virtual ~Lane() = default;
+
+  // Transfers start at the receiving end first, and in the same order at both,
+  // but one that is withdrawn may never start at the sending end.
+  virtual void Start(const Transfer& transfer) = 0;
+
+  // Finish this transfer as soon as possible, without waiting for the peer.
+  virtual void Cancel(uint64_t transfer_id) = 0;
+
+  virtual absl::Status OnNote(std::string_view /*note*/) {
+    return absl::InvalidArgumentError("an unexpected note");
+  }
+
+  // Says where a payload goes: host memory of exactly `size` bytes, borrowed
+  // until OnPayloadReceived(), or none to drop it. The list is copied.
+  virtual absl::StatusOr<Segments> OnPayload(std::string_view /*note*/,
+                                             size_t /*size*/) {
+    return absl::InvalidArgumentError("an unexpected payload");
+  }
+  virtual void OnPayloadReceived() {}
+  virtual void OnPayloadSent() {}
+
+  // For the sending end: the other end has called LaneHost::Ready().
+  virtual void OnReady() {}
+
+  // Does about a tenth of a millisecond's copying at most.
+  virtual void Work() {}
+};
+
+struct LaneRequest {
+  Route route;
+  LaneHost& host;
+  EventLoop& loop;
+  const ConnectionTraits& connection;
+  std::shared_ptr<DeviceType> device_type;  // Of this end's device.
+};
+
+struct ChannelTraits {
+  // A smaller tensor takes this channel only if no other is usable.
+  size_t min_bytes = 0;
+
+  // Whether lanes hold so much memory that idle ones should be closed. They are
+  // opened again on demand.
+  bool close_when_idle = false;
+};
+
+class Channel {
+ public:
+  virtual ~Channel() = default;
+
+  // Whether the channel can work here, as far as is known without a peer. Called
+  // once, off the loop.
+  virtual absl::Status Check() { return absl::OkStatus(); }
+
+  virtual ChannelTraits traits() const { return {}; }
+
+  // Makes an end, or says why this route or peer will not do. The receiving end
+  // is made first, and must in time call Ready() unless either calls Fail().
+  virtual absl::StatusOr<std::unique_ptr<Lane>> OpenReceiver(
+      const LaneRequest& request) = 0;
+  virtual absl::StatusOr<std::unique_ptr<Lane>> OpenSender(
+      const LaneRequest& request) = 0;
+};
+
+}  // namespace tensorpipe_like
+
+#endif  // TENSORPIPE_LIKE_CHANNEL_H_

@@ -1,0 +1,102 @@
+#ifndef TENSORPIPE_LIKE_CONTEXT_H_
+#define TENSORPIPE_LIKE_CONTEXT_H_
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "tensorpipe_like/device.h"
+#include "tensorpipe_like/listener.h"
+#include "tensorpipe_like/operation.h"
+#include "tensorpipe_like/options.h"
+#include "tensorpipe_like/pipe.h"
+#include "tensorpipe_like/registry.h"
+
+namespace tensorpipe_like {
+
+namespace runtime {
+class ContextState;
+}  // namespace runtime
+
+// The root of the library: it owns back ends, listeners and pipes, and moves
+// their work along on one thread at a time. Contexts share nothing; to use more
+// cores, make more of them.
+//
+// Ownership: other handles may outlive the context, and then fail with
+// Cause::kClosed. In a child made by fork(), inherited handles fail with
+// kFailedPrecondition and their destructors do nothing.
+//
+// Thread-safety: the const methods may be called from any threads at once.
+//
+// Errors: nothing throws. Calls on an empty (default-made or moved-from) context
+// give kFailedPrecondition.
+class Context {
+ public:
+  // Registers the built-in back ends. It does not initialise CUDA.
+  static absl::StatusOr<Context> Create(const ContextOptions& options = {});
+
+  Context() = default;
+  Context(Context&& other) noexcept = default;
+  Context& operator=(Context&& other) noexcept;
+
+  // Calls Close(), with ContextOptions::linger as the timeout.
+  ~Context();
+
+  // A URL is one of:
+  //   tcp://HOST:PORT   a name, an IPv4 address or an [IPv6] address. Port 0
+  //                     takes a free one. On one host the pipe moves to shm.
+  //   shm://NAME        seen within this network namespace. Listening on an
+  //                     empty name takes a free one.
+  //   shm:///PATH       a socket file, which containers can share.
+  // A malformed URL is kInvalidArgument, and an address in use kAlreadyExists.
+  absl::StatusOr<Listener> Listen(std::string_view url,
+                                  const ListenOptions& options = {}) const;
+
+  // Completes when the paths are negotiated, without waiting for the peer's
+  // Accept(). kUnavailable if nobody listens there, and Cause::kNoPath if the
+  // two path policies cannot be met.
+  absl::StatusOr<Pipe> Connect(std::string_view url,
+                               const ConnectOptions& options = {}) const;
+  Operation AsyncConnect(std::string_view url, const ConnectOptions& options,
+                         Callback<absl::StatusOr<Pipe>> callback) const;
+
+  // Memory on `device`, aligned to at least 64 bytes, which may outlive the
+  // context. Freeing CUDA memory waits for the GPU, as cudaFree() does.
+  absl::StatusOr<std::shared_ptr<void>> Allocate(Device device,
+                                                 size_t bytes) const;
+
+  // For Progress::kManual only, and not inside a callback. Does the work that is
+  // ready, waits up to `timeout` for a callback to be due, and returns how many
+  // it ran. Peers give up a context that is not polled for their peer timeout.
+  absl::StatusOr<int> Poll(absl::Duration timeout = absl::ZeroDuration()) const;
+
+  // For Progress::kManual only. A descriptor that is readable whenever Poll()
+  // has work, timers included. Watch it, level-triggered, and never read it. It
+  // belongs to the context.
+  absl::StatusOr<int> PollFd() const;
+
+  // Closes every listener and pipe, and returns the first error of a pipe that
+  // was still open. Unless it is called inside a callback, all callbacks have
+  // run when it returns; under Progress::kManual it runs them, as Poll() would.
+  absl::Status Close(const CloseOptions& options = {}) const;
+
+  std::string name() const;
+
+  // The back ends. A pipe uses those that were registered when its connection
+  // began. A transfer with device memory at either end takes a CUDA channel.
+  Registry<Transport> transports() const;
+  Registry<Channel> cpu_channels() const;
+  Registry<Channel> cuda_channels() const;
+  Registry<DeviceType> device_types() const;
+
+ private:
+  std::shared_ptr<runtime::ContextState> state_;
+};
+
+}  // namespace tensorpipe_like
+
+#endif  // TENSORPIPE_LIKE_CONTEXT_H_

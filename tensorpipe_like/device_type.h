@@ -1,0 +1,88 @@
+// The interface between the library and one kind of memory.
+#ifndef TENSORPIPE_LIKE_DEVICE_TYPE_H_
+#define TENSORPIPE_LIKE_DEVICE_TYPE_H_
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "tensorpipe_like/device.h"
+#include "tensorpipe_like/tensor_view.h"
+
+namespace tensorpipe_like {
+
+// A point in a device's queue of work. Thread-safe; nothing in it may block.
+class Fence {
+ public:
+  virtual ~Fence() = default;
+
+  // Whether all the work before this point has ended. An error means that it
+  // ended badly.
+  virtual absl::StatusOr<bool> Reached() = 0;
+};
+
+struct Copy {
+  char* to = nullptr;
+  const char* from = nullptr;
+  size_t size = 0;
+};
+
+struct CopyBatch {
+  // One of the two is the queue's device. The other is a device of the same
+  // type, or the CPU for memory from AllocateStaging().
+  Device to;
+  Device from;
+  absl::Span<const Copy> copies;
+};
+
+// Copies in order, apart from all of the program's streams. Used by one thread
+// at a time, and destroyed only when it is idle.
+class CopyQueue {
+ public:
+  virtual ~CopyQueue() = default;
+
+  // Starts the copies, without blocking, and gives the point after them. After
+  // an error, none of them is still running.
+  virtual absl::StatusOr<std::shared_ptr<Fence>> Enqueue(
+      const CopyBatch& batch) = 0;
+};
+
+// Registered in Context::device_types() under the type's name. Thread-safe. Its
+// methods may block, and are never called while the context is locked. They
+// leave the calling thread's current device as they found it. What they return
+// may outlive this object.
+class DeviceType {
+ public:
+  virtual ~DeviceType() = default;
+
+  // Whether the type can work here, as far as is known without initialising it.
+  virtual absl::Status Check() { return absl::OkStatus(); }
+
+  // A line about each device, by index.
+  virtual absl::StatusOr<std::vector<std::string>> ListDevices() = 0;
+
+  // Checks a view that is not empty, and gives its device with the index.
+  virtual absl::StatusOr<Device> Locate(const TensorView& view) = 0;
+
+  // The point after the work that `stream` now holds.
+  virtual absl::StatusOr<std::shared_ptr<Fence>> Mark(Device device,
+                                                      Stream stream) = 0;
+
+  virtual absl::StatusOr<std::shared_ptr<void>> Allocate(Device device,
+                                                         size_t bytes) = 0;
+
+  // Host memory that `device` can copy to and from without blocking.
+  virtual absl::StatusOr<std::shared_ptr<void>> AllocateStaging(
+      Device device, size_t bytes) = 0;
+
+  virtual absl::StatusOr<std::unique_ptr<CopyQueue>> NewCopyQueue(
+      Device device) = 0;
+};
+
+}  // namespace tensorpipe_like
+
+#endif  // TENSORPIPE_LIKE_DEVICE_TYPE_H_

@@ -1,0 +1,110 @@
+// What a context offers its back ends.
+#ifndef TENSORPIPE_LIKE_EVENT_LOOP_H_
+#define TENSORPIPE_LIKE_EVENT_LOOP_H_
+
+#include <memory>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "tensorpipe_like/device_type.h"
+#include "tensorpipe_like/options.h"
+
+namespace tensorpipe_like {
+
+// Something that the loop waits for. Destroying it cancels its callback, and is
+// allowed inside that callback.
+class Watch {
+ public:
+  virtual ~Watch() = default;
+};
+
+// Destroy it before closing its descriptor.
+class FdWatch : public Watch {
+ public:
+  // Also reports, once, that the descriptor is writable.
+  virtual void AwaitWritable() = 0;
+};
+
+// Work that is found by looking, such as data in shared memory.
+class Poller {
+ public:
+  virtual ~Poller() = default;
+
+  // Does a bounded amount of work, and says whether there was any.
+  virtual bool Poll() = 0;
+
+  // Called when there has been no work for a while. Arranges for the poller to
+  // be woken when there is, or returns false if some has just come.
+  virtual bool Rest() = 0;
+};
+
+// Destroying it removes its poller, and is allowed inside Poll().
+class PollerWatch : public Watch {
+ public:
+  // Has the loop call Poll() until Rest() succeeds.
+  virtual void Wake() = 0;
+};
+
+// "On the loop" means under the context's lock, on whichever thread is moving
+// its work along. Code there needs no locks of its own, and must not block.
+//
+// These methods are called on the loop, and their callbacks run on it later,
+// never inside them.
+class EventLoop {
+ public:
+  virtual ~EventLoop() = default;
+
+  // Calls `callback` whenever `fd` is readable, or has an error.
+  virtual absl::StatusOr<std::unique_ptr<FdWatch>> WatchFd(
+      int fd, absl::AnyInvocable<void()> callback) = 0;
+
+  // The poller starts awake.
+  virtual std::unique_ptr<PollerWatch> AddPoller(Poller& poller) = 0;
+
+  // Calls `callback` once, after at least `delay`.
+  virtual std::unique_ptr<Watch> After(absl::Duration delay,
+                                       absl::AnyInvocable<void()> callback) = 0;
+
+  // Calls `callback` once, when `fence` is reached or fails.
+  virtual std::unique_ptr<Watch> WhenReached(
+      std::shared_ptr<Fence> fence,
+      absl::AnyInvocable<void(absl::Status)> callback) = 0;
+
+  // Runs `work`, which may block, on a helper thread, and passes the StatusOr
+  // that it returns to `callback`. If the watch is destroyed first, `work` still
+  // runs, so it must own what it uses, and its result is destroyed off the loop.
+  template <typename Work, typename Done>
+  std::unique_ptr<Watch> Offload(Work work, Done callback) {
+    using Result = std::invoke_result_t<Work&>;
+    return OffloadErased(
+        [work = std::move(work)]() mutable -> std::shared_ptr<void> {
+          return std::make_shared<Result>(work());
+        },
+        [callback = std::move(callback)](
+            absl::StatusOr<std::shared_ptr<void>> result) mutable {
+          callback(result.ok() ? std::move(*static_cast<Result*>(result->get()))
+                               : Result(result.status()));
+        });
+  }
+
+  // Drops `object` on a helper thread, for destructors that may block.
+  virtual void Dispose(std::shared_ptr<void> object) = 0;
+
+  virtual void Log(LogLevel level, std::string_view line) = 0;
+
+ protected:
+  // The callback gets an error if `work` threw, or no thread could be had.
+  virtual std::unique_ptr<Watch> OffloadErased(
+      absl::AnyInvocable<std::shared_ptr<void>()> work,
+      absl::AnyInvocable<void(absl::StatusOr<std::shared_ptr<void>>)>
+          callback) = 0;
+};
+
+}  // namespace tensorpipe_like
+
+#endif  // TENSORPIPE_LIKE_EVENT_LOOP_H_

@@ -1,0 +1,53 @@
+#ifndef TENSORPIPE_LIKE_LISTENER_H_
+#define TENSORPIPE_LIKE_LISTENER_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "tensorpipe_like/operation.h"
+#include "tensorpipe_like/options.h"
+#include "tensorpipe_like/pipe.h"
+
+namespace tensorpipe_like {
+
+namespace runtime {
+class ListenerState;
+}  // namespace runtime
+
+// Takes pipes at one URL. Handshakes go on whether or not Accept() is waiting,
+// and one that fails is logged and harms nothing else.
+//
+// The const methods may be called from any threads at once. Calls on an empty
+// (default-made or moved-from) listener give kFailedPrecondition.
+class Listener {
+ public:
+  Listener() = default;
+  Listener(Listener&& other) noexcept = default;
+  Listener& operator=(Listener&& other) noexcept;
+
+  // Calls Close().
+  ~Listener();
+
+  // The URL to connect to, with the port or name that was really taken.
+  std::string url() const;
+
+  // The next pipe whose paths have been negotiated. A cancelled or timed-out
+  // accept loses none.
+  absl::StatusOr<Pipe> Accept(const AcceptOptions& options = {}) const;
+  Operation AsyncAccept(const AcceptOptions& options,
+                        Callback<absl::StatusOr<Pipe>> callback) const;
+
+  // Frees the address, fails pending accepts with Cause::kClosed, and aborts the
+  // pipes that were not accepted. Accepted pipes go on. It does not block.
+  void Close() const;
+
+ private:
+  friend struct runtime::Handles;
+
+  std::shared_ptr<runtime::ListenerState> state_;
+};
+
+}  // namespace tensorpipe_like
+
+#endif  // TENSORPIPE_LIKE_LISTENER_H_

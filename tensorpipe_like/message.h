@@ -1,0 +1,64 @@
+// What travels on a pipe. All are value types. Names and metadata are any
+// bytes.
+#ifndef TENSORPIPE_LIKE_MESSAGE_H_
+#define TENSORPIPE_LIKE_MESSAGE_H_
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensorpipe_like/device.h"
+#include "tensorpipe_like/dtype.h"
+#include "tensorpipe_like/tensor_view.h"
+
+namespace tensorpipe_like {
+
+struct Tensor {
+  std::string name = {};  // May be empty, and need not be unique.
+  TensorView view = {};
+  std::string metadata = {};
+
+  // Where the peer's Receive() allocates this tensor, unless its options say
+  // otherwise. ReceiveInto() takes no notice of it.
+  std::optional<Device> target_device = {};
+
+  // Optional: keeps the memory of `view` alive. An operation holds a copy until
+  // it completes. Receive() sets it, so its result can be sent on as it is.
+  std::shared_ptr<void> owner = {};
+};
+
+struct Message {
+  std::string metadata = {};
+  std::vector<Tensor> tensors = {};
+};
+
+// A tensor without its data.
+struct TensorDescriptor {
+  std::string name = {};
+  DType dtype = {};
+  Dims shape = {};
+  size_t byte_size = 0;
+  std::string metadata = {};
+  Device source_device = {};  // As the sender numbers its devices.
+  std::optional<Device> target_device = {};
+};
+
+// A message without its tensors' data.
+struct Descriptor {
+  std::string metadata = {};
+  std::vector<TensorDescriptor> tensors = {};
+};
+
+// What a message held besides the data that ReceiveInto() wrote.
+struct Receipt {
+  std::string metadata = {};
+
+  // In the order of the targets. Empty if no tensor had metadata.
+  std::vector<std::string> tensor_metadata = {};
+};
+
+}  // namespace tensorpipe_like
+
+#endif  // TENSORPIPE_LIKE_MESSAGE_H_

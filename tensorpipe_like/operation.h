@@ -1,0 +1,64 @@
+#ifndef TENSORPIPE_LIKE_OPERATION_H_
+#define TENSORPIPE_LIKE_OPERATION_H_
+
+#include <memory>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+
+namespace tensorpipe_like {
+
+namespace runtime {
+class Call;
+struct Handles;
+}  // namespace runtime
+
+// Takes the result of an Async call, exactly once, and is then destroyed. It may
+// be empty.
+//
+// A context's callbacks never overlap. They run on its background thread or
+// inside Poll(), never inside the call that submitted them. A callback may
+// submit, cancel and destroy anything, the context included, but a blocking call
+// on its own context fails there with kFailedPrecondition. An exception that
+// escapes it is logged and dropped.
+//
+// A call on an empty handle, or on one inherited through fork(), has no context
+// to run its callback: the error is reported by the Operation alone.
+template <typename Result>
+using Callback = absl::AnyInvocable<void(Result)>;
+
+// A handle to an Async call. Copies refer to the same call, and dropping them
+// all leaves it running. Thread-safe.
+class Operation {
+ public:
+  // Refers to no call: it is done, and Wait() gives kFailedPrecondition.
+  Operation() = default;
+
+  // Asks the call to end with kCancelled, and returns at once. It still
+  // completes in the usual way, with success if it was too late, and its
+  // buffers stay borrowed until then.
+  void Cancel() const;
+
+  // Blocks until the call is done, and gives its status. The waiting thread
+  // moves the context's work along.
+  absl::Status Wait() const;
+
+  // Blocks until the call is done or `timeout` passes, and says whether it is
+  // done. It cancels nothing. Inside a callback it does not block.
+  bool WaitFor(absl::Duration timeout) const;
+
+  // Whether the call has completed and its callback has returned. Under
+  // Progress::kManual, and when asked inside a callback, the call's own callback
+  // may be yet to run.
+  bool done() const;
+
+ private:
+  friend struct runtime::Handles;
+
+  std::shared_ptr<runtime::Call> call_;
+};
+
+}  // namespace tensorpipe_like
+
+#endif  // TENSORPIPE_LIKE_OPERATION_H_

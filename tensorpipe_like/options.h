@@ -1,0 +1,139 @@
+// The options of every call. Later releases add fields at the end, so name the
+// ones that you set: {.timeout = absl::Seconds(5)}.
+//
+// A call that waits has two ways out. Past its `timeout` it fails with
+// kDeadlineExceeded; a timeout of zero still succeeds where nothing has to be
+// waited for. Once its `stop` token is triggered, from any thread, it fails with
+// kCancelled.
+#ifndef TENSORPIPE_LIKE_OPTIONS_H_
+#define TENSORPIPE_LIKE_OPTIONS_H_
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "tensorpipe_like/device.h"
+#include "tensorpipe_like/message.h"
+#include "tensorpipe_like/tensor_view.h"
+
+namespace tensorpipe_like {
+
+// Who moves a context's work along while no caller is blocked in it.
+enum class Progress {
+  kBackgroundThread,  // A thread of the context's own, which runs callbacks.
+  kManual,            // The program, by calling Context::Poll().
+};
+
+enum class LogLevel { kDebug, kInfo, kWarning };
+
+// Called on any thread, one call at a time, while the context is locked: it must
+// be quick, and must not call into the library.
+using LogSink = std::function<void(LogLevel level, std::string_view line)>;
+
+struct ContextOptions {
+  // What peers call this context in their errors. Default: "HOST:PID".
+  std::string name = {};
+
+  Progress progress = Progress::kBackgroundThread;
+
+  // A message whose tensors hold no more than this is sent without waiting for
+  // the peer's receive. At most 16 MiB.
+  size_t eager_bytes = size_t{64} << 10;
+
+  // How much of such messages each pipe holds unreceived before the peer's
+  // sends wait. It is exceeded by one message at most.
+  size_t credit_bytes = size_t{4} << 20;
+
+  // A peer that is not heard from for this long is given up. Contexts exchange
+  // heartbeats, so one that merely does not receive is never silent. It also
+  // bounds the handshake of a connecting peer.
+  absl::Duration peer_timeout = absl::Seconds(60);
+
+  // How long a destroyed pipe or context goes on delivering what was sent.
+  absl::Duration linger = absl::Seconds(5);
+
+  // How long a waiting thread polls after the last activity, before it sleeps.
+  absl::Duration spin = absl::Microseconds(100);
+
+  LogLevel log_level = LogLevel::kWarning;
+  LogSink log_sink = {};  // Default: stderr.
+};
+
+// Limits a pipe's paths. The names are those of transports ("tcp", "shm") and
+// channels ("cma", "cuda_ipc"); an unknown one is kInvalidArgument. A path is
+// used only if both ends allow it.
+//
+// A transport that is not allowed may still carry the handshake. Tensors that
+// ride with their descriptor use no channel: see ContextOptions::eager_bytes.
+struct PathPolicy {
+  // Where this names any transport, the others are forbidden. Likewise for CPU
+  // channels, and for CUDA channels.
+  std::vector<std::string> require = {};
+  std::vector<std::string> forbid = {};
+};
+
+struct ListenOptions {
+  PathPolicy paths = {};
+};
+
+struct ConnectOptions {
+  absl::Duration timeout = absl::Seconds(60);
+  std::stop_token stop = {};
+
+  // Keep trying, up to the timeout, while the name does not resolve or nobody
+  // listens there.
+  bool wait_for_listener = false;
+
+  PathPolicy paths = {};
+};
+
+struct AcceptOptions {
+  absl::Duration timeout = absl::InfiniteDuration();
+  std::stop_token stop = {};
+};
+
+struct SendOptions {
+  absl::Duration timeout = absl::InfiniteDuration();
+  std::stop_token stop = {};
+};
+
+// Gives `tensor.byte_size` bytes on `device`, for use on `stream`. The pointer
+// becomes the tensor's data and its owner. It is called on a helper thread,
+// before the receive completes, and not for empty tensors. An error fails the
+// receive and leaves the message for the next one.
+using Allocator = std::function<absl::StatusOr<std::shared_ptr<void>>(
+    const TensorDescriptor& tensor, Device device, Stream stream)>;
+
+struct ReceiveOptions {
+  absl::Duration timeout = absl::InfiniteDuration();
+  std::stop_token stop = {};
+
+  // The rest concerns only Receive(), which allocates.
+
+  // Default: each tensor's target device if it has one, else the CPU.
+  std::optional<Device> device = {};
+
+  // New device memory is written only after the work on this stream, so that a
+  // stream-ordered allocator is safe. It is used on a helper thread, so it must
+  // not be CUDA's per-thread stream.
+  Stream stream = nullptr;
+
+  // Default: Context::Allocate().
+  Allocator allocator = {};
+};
+
+struct CloseOptions {
+  absl::Duration timeout = absl::Seconds(60);
+  std::stop_token stop = {};
+};
+
+}  // namespace tensorpipe_like
+
+#endif  // TENSORPIPE_LIKE_OPTIONS_H_

@@ -1,0 +1,150 @@
+#ifndef TENSORPIPE_LIKE_PIPE_H_
+#define TENSORPIPE_LIKE_PIPE_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "tensorpipe_like/message.h"
+#include "tensorpipe_like/operation.h"
+#include "tensorpipe_like/options.h"
+#include "tensorpipe_like/pipe_info.h"
+
+namespace tensorpipe_like {
+
+namespace runtime {
+class PipeState;
+}  // namespace runtime
+
+class IncomingMessage;
+
+// One end of a two-way, ordered stream of messages.
+//
+// Ownership: a call copies its arguments, except the memory that their views
+// point to. That is borrowed until the call completes, with success or not, and
+// never touched afterwards. Received device data is then visible on every
+// stream.
+//
+// Order: sends complete in the order of their submission, and so do receives,
+// except that a cancelled or timed-out one may complete early.
+//
+// Thread-safety: the const methods may be called from any threads at once.
+//
+// Errors: a bad argument, a timeout or a cancellation fails only its own call.
+// CauseOf() tells those from the end of the pipe, and how it ended. Calls on an
+// empty (default-made or moved-from) pipe give kFailedPrecondition.
+class Pipe {
+ public:
+  Pipe() = default;
+  Pipe(Pipe&& other) noexcept = default;
+  Pipe& operator=(Pipe&& other) noexcept;
+
+  // Starts to close the pipe, with ContextOptions::linger as the timeout, and
+  // returns at once. The context's destructor waits for it.
+  ~Pipe();
+
+  // Success means that the buffers are free, not that the peer has received the
+  // message: see Close(). A message over ContextOptions::eager_bytes waits for
+  // the peer's receive. A send that fails is never delivered.
+  absl::Status Send(const Message& message,
+                    const SendOptions& options = {}) const;
+  Operation AsyncSend(const Message& message, const SendOptions& options = {},
+                      Callback<absl::Status> callback = {}) const;
+
+  // There are three ways to receive the next message, and they can be mixed. A
+  // receive that fails while the pipe goes on has consumed nothing, unless its
+  // cause is kDropped or kWithdrawn. Then its targets' contents are unspecified.
+
+  // Receives into new memory, which the result's tensors own.
+  absl::StatusOr<Message> Receive(const ReceiveOptions& options = {}) const;
+  Operation AsyncReceive(const ReceiveOptions& options,
+                         Callback<absl::StatusOr<Message>> callback) const;
+
+  // Receives into the caller's memory. There must be one target for each tensor,
+  // with its name, dtype and shape, in any order; equal names pair up in order.
+  // All that is checked before any write: see Cause::kMismatch.
+  absl::StatusOr<Receipt> ReceiveInto(const std::vector<Tensor>& targets,
+                                      const ReceiveOptions& options = {}) const;
+  Operation AsyncReceiveInto(
+      const std::vector<Tensor>& targets, const ReceiveOptions& options = {},
+      Callback<absl::StatusOr<Receipt>> callback = {}) const;
+
+  // Takes the next message without its data, to decide where that should go.
+  absl::StatusOr<IncomingMessage> ReceiveDescriptor(
+      const ReceiveOptions& options = {}) const;
+  Operation AsyncReceiveDescriptor(
+      const ReceiveOptions& options,
+      Callback<absl::StatusOr<IncomingMessage>> callback) const;
+
+  // Refuses new calls, fails pending receives, and lets pending sends finish.
+  // Returns OK once the peer holds every message whose send succeeded; the peer
+  // can still receive them afterwards. A timeout or cancellation aborts the
+  // pipe. It can be called again, and gives the same result.
+  absl::Status Close(const CloseOptions& options = {}) const;
+  Operation AsyncClose(const CloseOptions& options = {},
+                       Callback<absl::Status> callback = {}) const;
+
+  // Ends the pipe without waiting. Pending calls fail, messages under way may be
+  // lost, and the peer sees Cause::kPeerLost.
+  void Abort() const;
+
+  // The peer's ContextOptions::name.
+  std::string peer_name() const;
+
+  // The chosen paths, the refused ones and why, and counters. It can be printed.
+  PipeInfo Describe() const;
+
+ private:
+  friend struct runtime::Handles;
+
+  std::shared_ptr<runtime::PipeState> state_;
+};
+
+// A message whose data is still to be received. Later messages can be received
+// meanwhile, but a sender over its eager_bytes waits, and so do the completions
+// of its later sends.
+//
+// The receives are as on Pipe, and ordered among those of the pipe's other
+// incoming messages. One that consumed nothing can be tried again; otherwise a
+// second gives kFailedPrecondition. Closing the pipe discards the message.
+//
+// The const methods may be called from any threads at once.
+class IncomingMessage {
+ public:
+  IncomingMessage() = default;
+  IncomingMessage(IncomingMessage&& other) noexcept = default;
+  IncomingMessage& operator=(IncomingMessage&& other) noexcept;
+
+  // Calls Discard().
+  ~IncomingMessage();
+
+  const Descriptor& descriptor() const { return descriptor_; }
+
+  absl::StatusOr<Message> Receive(const ReceiveOptions& options = {}) const;
+  Operation AsyncReceive(const ReceiveOptions& options,
+                         Callback<absl::StatusOr<Message>> callback) const;
+
+  absl::StatusOr<Receipt> ReceiveInto(const std::vector<Tensor>& targets,
+                                      const ReceiveOptions& options = {}) const;
+  Operation AsyncReceiveInto(
+      const std::vector<Tensor>& targets, const ReceiveOptions& options = {},
+      Callback<absl::StatusOr<Receipt>> callback = {}) const;
+
+  // Drops the message without moving its data; its send succeeds. A receive that
+  // has been submitted goes on.
+  void Discard() const;
+
+ private:
+  friend struct runtime::Handles;
+
+  std::shared_ptr<runtime::PipeState> pipe_;
+  uint64_t id_ = 0;
+  Descriptor descriptor_;
+};
+
+}  // namespace tensorpipe_like
+
+#endif  // TENSORPIPE_LIKE_PIPE_H_

@@ -1,0 +1,60 @@
+#ifndef TENSORPIPE_LIKE_REGISTRY_H_
+#define TENSORPIPE_LIKE_REGISTRY_H_
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace tensorpipe_like {
+
+class Channel;
+class DeviceType;
+class Transport;
+
+namespace runtime {
+template <typename Backend>
+struct RegistryState;
+struct Handles;
+}  // namespace runtime
+
+// A handle to one of a context's lists of back ends. `Backend` is Transport,
+// Channel or DeviceType. Copies refer to the same list. Thread-safe.
+template <typename Backend>
+class Registry {
+ public:
+  struct Entry {
+    std::string name;
+    int priority = 0;
+    std::shared_ptr<Backend> backend;
+    absl::Status status;  // Why the back end cannot work here, if it cannot.
+  };
+
+  // Adds a back end. A higher priority is preferred. Peers know it by `name`,
+  // which is lower-case letters, digits and underscores, and which for a
+  // transport is also its URL scheme. A name or priority that is taken is
+  // kAlreadyExists. One whose Check() fails is listed with the reason, and never
+  // used.
+  absl::Status Register(std::string_view name, int priority,
+                        std::shared_ptr<Backend> backend) const;
+
+  // Highest priority first.
+  std::vector<Entry> List() const;
+
+  // kNotFound for an unknown name, or the reason that it cannot work here.
+  absl::StatusOr<std::shared_ptr<Backend>> Find(std::string_view name) const;
+
+ private:
+  friend struct runtime::Handles;
+
+  std::shared_ptr<runtime::RegistryState<Backend>> state_;
+};
+
+using ChannelRegistry = Registry<Channel>;
+
+}  // namespace tensorpipe_like
+
+#endif  // TENSORPIPE_LIKE_REGISTRY_H_

@@ -1,0 +1,87 @@
+#ifndef TENSORPIPE_LIKE_TENSOR_VIEW_H_
+#define TENSORPIPE_LIKE_TENSOR_VIEW_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "tensorpipe_like/device.h"
+#include "tensorpipe_like/dtype.h"
+
+namespace tensorpipe_like {
+
+inline constexpr size_t kMaxRank = 16;
+
+// Sizes or strides, outermost dimension first.
+using Dims = absl::InlinedVector<int64_t, 4>;
+
+// A device's queue of work. For CUDA it is a cudaStream_t of the device's
+// primary context, and null is the legacy default stream.
+using Stream = void*;
+
+// Describes memory that somebody else owns. A value type.
+//
+//   std::vector<float> weight(6);
+//   TensorView view = TensorView::Of(weight.data(), {2, 3});
+//   TensorView on_gpu = TensorView::Of(pointer, {2, 3}, Device::Cuda(), stream);
+struct TensorView {
+  void* data = nullptr;  // May be null only if there are no elements.
+  DType dtype = {};
+  Dims shape = {0};  // Empty for a scalar.
+
+  // In elements; empty means row-major without gaps. A view whose strides say
+  // anything else is refused with kUnimplemented.
+  Dims strides = {};
+
+  Device device = {};
+
+  // An operation touches the memory only after all the work that this stream
+  // held when the operation was submitted.
+  Stream stream = nullptr;
+
+  // A read-only view can be sent, and is refused as a target.
+  bool read_only = false;
+
+  // A row-major view of `data`, read-only if T is const.
+  template <typename T>
+  static TensorView Of(T* data, Dims shape, Device device = {},
+                       Stream stream = nullptr) {
+    return {.data = const_cast<std::remove_const_t<T>*>(data),
+            .dtype = DTypeOf<T>(),
+            .shape = std::move(shape),
+            .device = device,
+            .stream = stream,
+            .read_only = std::is_const_v<T>};
+  }
+
+  // Plain bytes: one dimension of kUInt8.
+  static TensorView Bytes(void* data, size_t size, Device device = {},
+                          Stream stream = nullptr) {
+    return Of(static_cast<std::byte*>(data), {static_cast<int64_t>(size)},
+              device, stream);
+  }
+  static TensorView Bytes(const void* data, size_t size, Device device = {},
+                          Stream stream = nullptr) {
+    return Of(static_cast<const std::byte*>(data), {static_cast<int64_t>(size)},
+              device, stream);
+  }
+
+  // The bytes that the elements fill, or 0 where ByteSize() gives an error.
+  size_t byte_size() const;
+};
+
+// The bytes that a row-major tensor fills. kInvalidArgument for a dtype without
+// bits, a negative size, more than kMaxRank dimensions or an overflow.
+absl::StatusOr<size_t> ByteSize(DType dtype, absl::Span<const int64_t> shape);
+
+// Such as "float32[2, 3]".
+std::string DescribeShape(DType dtype, absl::Span<const int64_t> shape);
+
+}  // namespace tensorpipe_like
+
+#endif  // TENSORPIPE_LIKE_TENSOR_VIEW_H_

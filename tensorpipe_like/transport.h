@@ -1,0 +1,127 @@
+// The interface of a transport: ordered byte streams between two peers. Unless
+// a method says otherwise it runs on the loop (see event_loop.h).
+#ifndef TENSORPIPE_LIKE_TRANSPORT_H_
+#define TENSORPIPE_LIKE_TRANSPORT_H_
+
+#include <sys/types.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "tensorpipe_like/event_loop.h"
+#include "tensorpipe_like/segment.h"
+#include "tensorpipe_like/unique_fd.h"
+
+namespace tensorpipe_like {
+
+struct ConnectionTraits {
+  std::string peer_address = {};
+
+  // The peer's process, if the kernel vouches for it. Never take it from the
+  // peer: channels read memory by it.
+  std::optional<pid_t> peer_pid = {};
+
+  // Whether SendFd() and TakeFd() work.
+  bool passes_fds = false;
+
+  // Whether a Read() or Write() costs so much that it pays to copy small frames
+  // together.
+  bool costly_calls = true;
+};
+
+// A byte stream. Destroying it closes it.
+class Connection {
+ public:
+  virtual ~Connection() = default;
+
+  virtual const ConnectionTraits& traits() const = 0;
+
+  // `wake` only schedules work, and may be called at any time on the loop.
+  virtual void SetWakeHandler(std::function<void()> wake) = 0;
+
+  // Each moves as many bytes as it can without blocking, perhaps none, and keeps
+  // no pointer. No segment is empty. The end of the stream is an error, which
+  // Read() gives only after all the bytes before it.
+  virtual absl::StatusOr<size_t> Read(Segments into) = 0;
+  virtual absl::StatusOr<size_t> Write(Segments from) = 0;
+
+  // Arranges a wake for when Read() can go on or, with `to_write`, Write() can.
+  // Returns false if that is so already.
+  virtual bool PrepareToWait(bool to_write) = 0;
+
+  // The pipe has been idle: give memory back.
+  virtual void Trim() {}
+
+  // Sends a copy of `fd`. The peer gets it from TakeFd() with the ticket, which
+  // the caller sends on the stream. Tickets are redeemed in order, or not at all.
+  virtual absl::StatusOr<uint64_t> SendFd(int /*fd*/) {
+    return absl::UnimplementedError("the transport passes no descriptors");
+  }
+  virtual absl::StatusOr<UniqueFd> TakeFd(uint64_t /*ticket*/) {
+    return absl::UnimplementedError("the transport passes no descriptors");
+  }
+};
+
+// Takes connections until it is destroyed.
+class Acceptor {
+ public:
+  virtual ~Acceptor() = default;
+
+  // What to connect to, with the port or name that was really taken.
+  virtual std::string address() const = 0;
+};
+
+struct ListenRequest {
+  EventLoop& loop;
+  std::string address;
+  std::function<void(std::unique_ptr<Connection>)> on_connection;
+};
+
+struct ConnectRequest {
+  EventLoop& loop;
+  std::string address;
+};
+
+// An address is the part of a URL after "://". kInvalidArgument means that it is
+// malformed, and ends a connect even if that waits for a listener.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  // Whether the transport can work here. Called once, off the loop.
+  virtual absl::Status Check() { return absl::OkStatus(); }
+
+  // An address for which NeedsLookup() holds is first passed to Lookup(), which
+  // may block and gives the addresses to try. Both are called on any thread.
+  virtual bool NeedsLookup(std::string_view /*address*/) const { return false; }
+  virtual absl::StatusOr<std::vector<std::string>> Lookup(
+      std::string_view address) const {
+    return std::vector<std::string>{std::string(address)};
+  }
+
+  virtual absl::StatusOr<std::unique_ptr<Acceptor>> Listen(
+      ListenRequest request) = 0;
+
+  // Need not wait for the peer: until it is there the connection moves no bytes,
+  // and a failure can come from Read() or Write().
+  virtual absl::StatusOr<std::unique_ptr<Connection>> Connect(
+      const ConnectRequest& request) = 0;
+
+  // If there is one, listeners of transports with a lower priority also listen
+  // on this address, and invite their peers to move.
+  virtual std::optional<std::string> UpgradeAddress() const {
+    return std::nullopt;
+  }
+};
+
+}  // namespace tensorpipe_like
+
+#endif  // TENSORPIPE_LIKE_TRANSPORT_H_
