@@ -5,6 +5,7 @@ option(TPL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TPL_BUILD_PROGRAMS "Build the tpl tool, the examples and the benchmarks"
        ${PROJECT_IS_TOP_LEVEL})
 option(TPL_WERROR "Treat compiler warnings as errors" OFF)
+option(TPL_STATIC "Link programs so that they need only glibc" OFF)
 set(TPL_CUDA AUTO CACHE STRING "Build with CUDA: ON, OFF, or AUTO if cuda.h is found")
 set(TPL_SANITIZE "" CACHE STRING "Sanitizers, as in -fsanitize=")
 

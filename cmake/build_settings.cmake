@@ -21,6 +21,10 @@ if(TPL_SANITIZE)
   add_link_options(-fsanitize=${TPL_SANITIZE})
 endif()
 
+if(TPL_STATIC)
+  add_link_options(-static-libstdc++ -static-libgcc)
+endif()
+
 find_package(Threads REQUIRED)
 
 # What every target of this project gets.

@@ -1,0 +1,34 @@
+// Helpers for the wording of errors, for the library and its back ends.
+#ifndef TENSORPIPE_LIKE_TEXT_H_
+#define TENSORPIPE_LIKE_TEXT_H_
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+
+namespace tensorpipe_like {
+
+// `text` with control characters escaped, and cut if it is very long, so that a
+// peer's words are safe to print.
+std::string Printable(std::string_view text);
+
+// Printable(text) in double quotes.
+std::string Quote(std::string_view text);
+
+// Whether `text` is a lower-case letter followed by lower-case letters, digits
+// and underscores.
+bool IsIdentifier(std::string_view text);
+
+// The message of `status`, as a type that is the same in every Abseil release.
+std::string MessageOf(const absl::Status& status);
+
+// `status` with "PREFIX: " before its message, and the same code and cause.
+absl::Status Annotate(const absl::Status& status, std::string_view prefix);
+
+// "WHAT: STRERROR", with the nearest code.
+absl::Status ErrnoError(int error_number, std::string_view what);
+
+}  // namespace tensorpipe_like
+
+#endif  // TENSORPIPE_LIKE_TEXT_H_

@@ -1,0 +1,36 @@
+# Tests find the simulated driver where a GPU host has the real one.
+set(TPL_TEST_ENVIRONMENT
+  "TSAN_OPTIONS=halt_on_error=1 suppressions=${CMAKE_CURRENT_SOURCE_DIR}/tsan.supp"
+  "UBSAN_OPTIONS=print_stacktrace=1")
+if(TPL_HAVE_CUDA)
+  list(APPEND TPL_TEST_ENVIRONMENT
+    "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/sim-cuda" "TPL_TEST_REQUIRE_CUDA=1")
+endif()
+
+# Makes a GoogleTest program, and one ctest test that runs it.
+function(tpl_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg NO_MAIN FILTER "SOURCES;LIBRARIES")
+  add_executable(${name} ${arg_SOURCES})
+  tpl_target_defaults(${name})
+  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} tensorpipe_like GTest::gtest)
+  if(NOT arg_NO_MAIN)
+    target_link_libraries(${name} PRIVATE GTest::gtest_main)
+  endif()
+  if(NOT arg_FILTER)
+    set(arg_FILTER *)
+  endif()
+  add_test(NAME ${name} COMMAND ${name} --gtest_filter=${arg_FILTER})
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT "${TPL_TEST_ENVIRONMENT}" TIMEOUT 900)
+endfunction()
+
+add_subdirectory(support)
+add_subdirectory(protocol)
+add_subdirectory(api)
+add_subdirectory(conformance)
+if(TPL_HAVE_CUDA)
+  add_subdirectory(cuda)
+endif()
+if(TPL_BUILD_PROGRAMS)
+  add_subdirectory(programs)
+endif()
