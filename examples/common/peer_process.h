@@ -1,0 +1,60 @@
+#ifndef EXAMPLES_COMMON_PEER_PROCESS_H_
+#define EXAMPLES_COMMON_PEER_PROCESS_H_
+
+#include <sys/types.h>
+
+#include <functional>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "tensorpipe_like/unique_fd.h"
+
+namespace programs {
+
+// A free port that only this host can reach.
+inline constexpr char kLoopbackUrl[] = "tcp://127.0.0.1:0";
+
+// How a listening end says where it listens.
+using Announce = std::function<void(const std::string& url)>;
+
+// The Announce of a listening end that runs by itself.
+void PrintUrl(const std::string& url);
+
+// The listening end of a program, in a child process that does not outlive this
+// object or its parent.
+class PeerProcess {
+ public:
+  using Main = std::function<absl::Status(const Announce& announce)>;
+
+  // Forks, and waits until `main` has announced its URL or failed. Call it
+  // before making a context: neither threads nor CUDA survive a fork.
+  static absl::StatusOr<PeerProcess> Start(const Main& main);
+
+  PeerProcess(PeerProcess&& other) noexcept;
+  ~PeerProcess();
+
+  const std::string& url() const { return url_; }
+
+  // Sends SIGTERM.
+  void Terminate() const;
+
+  // Waits for the child, given how this process's own part ended, and returns
+  // the error that came first. Call it once.
+  absl::Status Join(const absl::Status& own_result);
+
+ private:
+  PeerProcess(pid_t pid, tensorpipe_like::UniqueFd reports)
+      : pid_(pid), reports_(std::move(reports)) {}
+
+  absl::Status Wait();
+
+  pid_t pid_;  // 0 once the child has been waited for.
+  tensorpipe_like::UniqueFd reports_;
+  std::string url_;
+};
+
+}  // namespace programs
+
+#endif  // EXAMPLES_COMMON_PEER_PROCESS_H_
