@@ -1,0 +1,27 @@
+#include "tests/support/connect.h"
+
+#include "tensorpipe_like/listener.h"
+
+namespace tensorpipe_like::test {
+
+absl::StatusOr<Pipe> ConnectSides(Side& side, const Context& context,
+                                  const std::string& url,
+                                  const PathPolicy& paths) {
+  if (side.is_peer()) return context.Connect(side.Hear(), {.paths = paths});
+  const absl::StatusOr<Listener> listener =
+      context.Listen(url, {.paths = paths});
+  if (!listener.ok()) return listener.status();
+  side.Tell(listener->url());
+  // As long as the peer's Connect() goes on trying.
+  return listener->Accept({.timeout = ConnectOptions().timeout});
+}
+
+BytesByChannel CarriedBytes(const TrafficInfo& traffic) {
+  BytesByChannel carried;
+  for (const ChannelInfo& channel : traffic.channels) {
+    if (channel.bytes > 0) carried[channel.name] += channel.bytes;
+  }
+  return carried;
+}
+
+}  // namespace tensorpipe_like::test

@@ -1,0 +1,72 @@
+// Assertions on absl::Status and absl::StatusOr. Each is also a checkpoint for
+// the watchdog, and takes more words after <<.
+#ifndef TESTS_SUPPORT_STATUS_H_
+#define TESTS_SUPPORT_STATUS_H_
+
+#include <string_view>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "gtest/gtest.h"
+#include "tensorpipe_like/cause.h"
+#include "tests/support/watchdog.h"
+
+#define ASSERT_OK(expression) \
+  ASSERT_TRUE(::tensorpipe_like::test::IsOk(TPL_STATUS_OF(expression)))
+#define EXPECT_OK(expression) \
+  EXPECT_TRUE(::tensorpipe_like::test::IsOk(TPL_STATUS_OF(expression)))
+
+// EXPECT_CODE(Device::Parse(""), kInvalidArgument);
+#define EXPECT_CODE(expression, code)                                     \
+  EXPECT_TRUE(::tensorpipe_like::test::HasCode(TPL_STATUS_OF(expression), \
+                                               ::absl::StatusCode::code))
+
+// Also checks the code that cause.h promises with the cause.
+#define EXPECT_CAUSE(expression, cause)          \
+  EXPECT_TRUE(::tensorpipe_like::test::HasCause( \
+      TPL_STATUS_OF(expression), ::tensorpipe_like::Cause::cause))
+
+// `text` is a string, or a status whose message is meant.
+#define EXPECT_CONTAINS(text, part) \
+  EXPECT_TRUE(::tensorpipe_like::test::Contains(text, part))
+
+// ASSERT_OK_AND_ASSIGN(Pipe pipe, listener.Accept());
+#define ASSERT_OK_AND_ASSIGN(target, expression) \
+  TPL_ASSERT_OK_AND_ASSIGN(TPL_JOIN(result_, __LINE__), target, expression)
+
+// NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
+#define TPL_ASSERT_OK_AND_ASSIGN(result, target, expression)   \
+  ::tensorpipe_like::test::Checkpoint(#expression);            \
+  auto result = (expression);                                  \
+  ASSERT_TRUE(::tensorpipe_like::test::IsOk(result.status())); \
+  target = *std::move(result)
+// NOLINTEND(bugprone-macro-parentheses)
+
+#define TPL_STATUS_OF(expression)                    \
+  (::tensorpipe_like::test::Checkpoint(#expression), \
+   ::tensorpipe_like::test::StatusOf(expression))
+#define TPL_JOIN(a, b) TPL_JOIN_EXPANDED(a, b)
+#define TPL_JOIN_EXPANDED(a, b) a##b
+
+namespace tensorpipe_like::test {
+
+inline const absl::Status& StatusOf(const absl::Status& status) {
+  return status;
+}
+template <typename T>
+const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+  return result.status();
+}
+
+testing::AssertionResult IsOk(const absl::Status& status);
+testing::AssertionResult HasCode(const absl::Status& status,
+                                 absl::StatusCode code);
+testing::AssertionResult HasCause(const absl::Status& status, Cause cause);
+testing::AssertionResult Contains(std::string_view text, std::string_view part);
+testing::AssertionResult Contains(const absl::Status& status,
+                                  std::string_view part);
+
+}  // namespace tensorpipe_like::test
+
+#endif  // TESTS_SUPPORT_STATUS_H_

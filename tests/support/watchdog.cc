@@ -1,0 +1,91 @@
+#include "tests/support/watchdog.h"
+
+#include <array>
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <utility>
+
+#include "absl/time/clock.h"
+
+namespace tensorpipe_like::test {
+namespace {
+
+constexpr auto kRelaxed = std::memory_order_relaxed;
+
+struct LastCheckpoint {
+  std::atomic<const char*> what;
+  std::atomic<const char*> file;
+  std::atomic<int> line;
+};
+
+// The first is the main thread's. Other threads take the rest in turn.
+std::array<LastCheckpoint, 64> checkpoints;
+std::atomic<size_t> threads_seen;
+const std::thread::id kMainThread = std::this_thread::get_id();
+
+std::atomic<int> limit_factor;
+
+size_t SlotOfNewThread() {
+  if (std::this_thread::get_id() == kMainThread) return 0;
+  return 1 + threads_seen.fetch_add(1, kRelaxed) % (checkpoints.size() - 1);
+}
+
+void PrintCheckpoints() {
+  for (size_t slot = 0; slot < checkpoints.size(); ++slot) {
+    const LastCheckpoint& last = checkpoints[slot];
+    if (const char* what = last.what.load(kRelaxed)) {
+      std::fprintf(stderr, "  %s last reached %s:%d: %s\n",
+                   slot == 0 ? "the main thread" : "another thread",
+                   last.file.load(kRelaxed), last.line.load(kRelaxed), what);
+    }
+  }
+}
+
+}  // namespace
+
+void Checkpoint(const char* what, SourceLine where) {
+  thread_local LastCheckpoint& last = checkpoints[SlotOfNewThread()];
+  last.file.store(where.file, kRelaxed);
+  last.line.store(where.line, kRelaxed);
+  last.what.store(what, kRelaxed);
+}
+
+void WaitUntil(const std::function<bool()>& condition, SourceLine where) {
+  Checkpoint("WaitUntil()", where);
+  while (!condition()) absl::SleepFor(absl::Microseconds(50));
+}
+
+void ExtendWatchdog(int factor) { limit_factor.store(factor, kRelaxed); }
+
+Watchdog::Watchdog(std::string subject, absl::Duration limit)
+    : subject_(std::move(subject)), limit_(limit) {
+  limit_factor.store(1, kRelaxed);
+  for (LastCheckpoint& last : checkpoints) last.what.store(nullptr, kRelaxed);
+  thread_ = std::thread(&Watchdog::Watch, this);
+}
+
+Watchdog::~Watchdog() {
+  {
+    const std::lock_guard lock(mutex_);
+    dismissed_ = true;
+  }
+  wake_.notify_one();
+  thread_.join();
+}
+
+void Watchdog::Watch() {
+  std::unique_lock lock(mutex_);
+  for (int period = 0; period < limit_factor.load(kRelaxed); ++period) {
+    if (wake_.wait_for(lock, absl::ToChronoMilliseconds(limit_),
+                       [this] { return dismissed_; })) {
+      return;
+    }
+  }
+  std::fflush(stdout);
+  std::fprintf(stderr, "[   HUNG   ] %s\n", subject_.c_str());
+  PrintCheckpoints();
+  std::_Exit(EXIT_FAILURE);
+}
+
+}  // namespace tensorpipe_like::test
