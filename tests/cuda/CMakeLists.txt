@@ -1,0 +1,10 @@
+add_subdirectory(sim)
+
+add_library(tpl_cuda_user_side STATIC user_side.cc)
+tpl_target_defaults(tpl_cuda_user_side)
+target_link_libraries(tpl_cuda_user_side
+  PUBLIC tpl_test_support tpl_cuda_headers ${CMAKE_DL_LIBS})
+
+tpl_add_test(simulator_test NO_MAIN
+  SOURCES simulator_test.cc LIBRARIES tpl_cuda_user_side)
+add_dependencies(simulator_test tpl_sim_cuda)
