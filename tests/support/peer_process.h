@@ -28,6 +28,7 @@ class PeerProcess {
   ~PeerProcess();
 
   pid_t pid() const { return pid_; }
+  bool killed() const { return killed_; }
 
   // Each returns when it has taken effect.
   void Stop();

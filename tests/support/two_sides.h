@@ -48,6 +48,9 @@ class Side {
 
   // For the local side of two processes: to stop, continue or kill the other.
   PeerProcess& peer_process();
+  bool peer_was_killed() const {
+    return peer_process_ != nullptr && peer_process_->killed();
+  }
 
   // For a peer that has nothing left to do but be killed.
   void AwaitKill(SourceLine where = SourceLine::Here());

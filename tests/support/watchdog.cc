@@ -61,7 +61,6 @@ void ExtendWatchdog(int factor) { limit_factor.store(factor, kRelaxed); }
 Watchdog::Watchdog(std::string subject, absl::Duration limit)
     : subject_(std::move(subject)), limit_(limit) {
   limit_factor.store(1, kRelaxed);
-  for (LastCheckpoint& last : checkpoints) last.what.store(nullptr, kRelaxed);
   thread_ = std::thread(&Watchdog::Watch, this);
 }
 
@@ -72,6 +71,7 @@ Watchdog::~Watchdog() {
   }
   wake_.notify_one();
   thread_.join();
+  for (LastCheckpoint& last : checkpoints) last.what.store(nullptr, kRelaxed);
 }
 
 void Watchdog::Watch() {
