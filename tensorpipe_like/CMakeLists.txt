@@ -1,8 +1,81 @@
 add_library(tensorpipe_like
+  cause.cc
+  pipe_info.cc
+  protocol/descriptor_codec.cc
+  protocol/device_copier.cc
+  protocol/direction.cc
+  protocol/fetch_plan.cc
+  protocol/frame_reader.cc
+  protocol/frame_writer.cc
+  protocol/greeter.cc
+  protocol/hello.cc
+  protocol/inbox.cc
+  protocol/lane_chooser.cc
+  protocol/lane_set.cc
+  protocol/match_targets.cc
+  protocol/paths.cc
+  protocol/prepare.cc
+  protocol/receiver.cc
+  protocol/receiver_matching.cc
+  protocol/sender.cc
+  protocol/session.cc
+  protocol/verdicts.cc
+  runtime/builtin_backends.cc
+  runtime/call.cc
+  runtime/connect_call.cc
+  runtime/context.cc
+  runtime/context_state.cc
+  runtime/dialer.cc
+  runtime/engine.cc
+  runtime/io_loop.cc
+  runtime/listener.cc
+  runtime/listener_state.cc
+  runtime/loop.cc
+  runtime/operation.cc
+  runtime/pipe.cc
+  runtime/pipe_calls.cc
+  runtime/pipe_state.cc
+  runtime/registry.cc
+  runtime/thread.cc
+  runtime/url.cc
+  runtime/worker_pool.cc
+  tensor/cpu_device_type.cc
   tensor/device.cc
   tensor/dtype.cc
   tensor/tensor_view.cc
+  text.cc
+  ../channels/common/loan_lanes.cc
+  ../channels/common/slot_lanes.cc
+  ../channels/cpu/basic/basic_channel.cc
+  ../channels/cpu/cma/cma_channel.cc
+  ../channels/cpu/xth/xth_channel.cc
+  ../channels/cuda/cuda_ipc/cuda_ipc_channel.cc
+  ../channels/cuda/cuda_staged/cuda_staged_channel.cc
+  ../channels/cuda/cuda_xth/cuda_xth_channel.cc
+  ../transports/common/socket_acceptor.cc
+  ../transports/shm/peer_socket.cc
+  ../transports/shm/ring.cc
+  ../transports/shm/shared_rings.cc
+  ../transports/shm/shm_connection.cc
+  ../transports/shm/shm_transport.cc
+  ../transports/tcp/socket_address.cc
+  ../transports/tcp/tcp_connection.cc
+  ../transports/tcp/tcp_transport.cc
 )
 add_library(tensorpipe_like::tensorpipe_like ALIAS tensorpipe_like)
 tpl_target_defaults(tensorpipe_like)
-target_link_libraries(tensorpipe_like PUBLIC ${TPL_ABSEIL} Threads::Threads PRIVATE tpl_libuv ${CMAKE_DL_LIBS})
+target_link_libraries(tensorpipe_like
+  PUBLIC ${TPL_ABSEIL} Threads::Threads
+  PRIVATE tpl_libuv ${CMAKE_DL_LIBS})
+
+if(TPL_HAVE_CUDA)
+  target_sources(tensorpipe_like PRIVATE
+    cuda/cuda_device_type.cc
+    cuda/driver.cc
+    cuda/pinned_pool.cc
+    cuda/shared_memory.cc
+    cuda/streams.cc)
+  target_link_libraries(tensorpipe_like PRIVATE tpl_cuda_headers)
+else()
+  target_sources(tensorpipe_like PRIVATE cuda/cuda_left_out.cc)
+endif()

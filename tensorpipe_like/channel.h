@@ -1,5 +1,5 @@
-// The interface of a channel: a way to move tensors' bytes. Unless a method says
-// otherwise it runs on the loop (see event_loop.h).
+// The interface of a channel: a way to move tensors' bytes. Unless a method
+// says otherwise it runs on the loop (see event_loop.h).
 //
 // A pipe uses a channel through lanes. A lane goes one way between two devices,
 // and has an end in each peer. The ends talk by notes on the pipe's connection.
@@ -49,29 +49,30 @@ class LaneHost {
   // Sends a note to the other end. Notes arrive in order.
   virtual void SendNote(std::string_view note) = 0;
 
-  // Sends a note with up to kMaxPayload bytes of host memory, which is borrowed
-  // until Lane::OnPayloadSent(). One at a time; plain notes may overtake it.
+  // For the sending end: sends a note with 1 to kMaxPayload bytes of host
+  // memory, which is borrowed until Lane::OnPayloadSent(). The list is copied.
+  // One at a time; plain notes may overtake it.
   virtual void SendPayload(std::string_view note, Segments payload) = 0;
   static constexpr size_t kMaxPayload = size_t{16} << 20;
 
-  // Takes back the memory of the payload that is being sent or received, if any.
-  // Its OnPayload callback is not called. One being sent may still arrive.
+  // Takes back the memory of the payload that is being sent or received, if
+  // any. Its OnPayload callback is not called. One being sent may still arrive.
   virtual void ReleasePayload() = 0;
 
   // See Connection::SendFd().
   virtual absl::StatusOr<uint64_t> SendFd(int fd) = 0;
   virtual absl::StatusOr<UniqueFd> TakeFd(uint64_t ticket) = 0;
 
-  // For the receiving end: the lane has been tried, and works. `remark` is shown
-  // by Pipe::Describe().
+  // For the receiving end: the lane has been tried, and works. `remark` is
+  // shown by Pipe::Describe().
   virtual void Ready(std::string_view remark) = 0;
 
-  // The lane does not work, or no longer does. The pipe cancels its transfers at
-  // both ends, and gives them to the next channel.
+  // The lane does not work, or no longer does. The pipe cancels its transfers
+  // at both ends, and gives them to the next channel.
   virtual void Fail(const absl::Status& reason) = 0;
 
-  // This end has done its part of a transfer, or has stopped after Cancel(), and
-  // will not touch its memory again. Called exactly once for each.
+  // This end has done its part of a transfer, or has stopped after Cancel(),
+  // and will not touch its memory again. Called exactly once for each.
   virtual void Finish(uint64_t transfer_id) = 0;
 
   // Has Lane::Work() called soon.
@@ -133,8 +134,8 @@ class Channel {
  public:
   virtual ~Channel() = default;
 
-  // Whether the channel can work here, as far as is known without a peer. Called
-  // once, off the loop.
+  // Whether the channel can work here, as far as is known without a peer.
+  // Called once, off the loop.
   virtual absl::Status Check() { return absl::OkStatus(); }
 
   virtual ChannelTraits traits() const { return {}; }

@@ -32,8 +32,8 @@ class ContextState;
 //
 // Thread-safety: the const methods may be called from any threads at once.
 //
-// Errors: nothing throws. Calls on an empty (default-made or moved-from) context
-// give kFailedPrecondition.
+// Errors: nothing throws. Calls on an empty (default-made or moved-from)
+// context give kFailedPrecondition.
 class Context {
  public:
   // Registers the built-in back ends. It does not initialise CUDA.
@@ -69,9 +69,10 @@ class Context {
   absl::StatusOr<std::shared_ptr<void>> Allocate(Device device,
                                                  size_t bytes) const;
 
-  // For Progress::kManual only, and not inside a callback. Does the work that is
-  // ready, waits up to `timeout` for a callback to be due, and returns how many
-  // it ran. Peers give up a context that is not polled for their peer timeout.
+  // For Progress::kManual only, and not inside a callback. Does the work that
+  // is ready, waits up to `timeout` for a callback to be due, and returns how
+  // many it ran. Peers give up a context that is not polled for their peer
+  // timeout.
   absl::StatusOr<int> Poll(absl::Duration timeout = absl::ZeroDuration()) const;
 
   // For Progress::kManual only. A descriptor that is readable whenever Poll()

@@ -51,7 +51,8 @@ class PollerWatch : public Watch {
 };
 
 // "On the loop" means under the context's lock, on whichever thread is moving
-// its work along. Code there needs no locks of its own, and must not block.
+// its work along. Code there needs no locks of its own, and must not block or
+// throw.
 //
 // These methods are called on the loop, and their callbacks run on it later,
 // never inside them.
@@ -76,8 +77,9 @@ class EventLoop {
       absl::AnyInvocable<void(absl::Status)> callback) = 0;
 
   // Runs `work`, which may block, on a helper thread, and passes the StatusOr
-  // that it returns to `callback`. If the watch is destroyed first, `work` still
-  // runs, so it must own what it uses, and its result is destroyed off the loop.
+  // that it returns to `callback`. If the watch is destroyed first, `work`
+  // still runs, so it must own what it uses, and its result is destroyed off
+  // the loop.
   template <typename Work, typename Done>
   std::unique_ptr<Watch> Offload(Work work, Done callback) {
     using Result = std::invoke_result_t<Work&>;

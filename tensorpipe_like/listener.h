@@ -38,8 +38,8 @@ class Listener {
   Operation AsyncAccept(const AcceptOptions& options,
                         Callback<absl::StatusOr<Pipe>> callback) const;
 
-  // Frees the address, fails pending accepts with Cause::kClosed, and aborts the
-  // pipes that were not accepted. Accepted pipes go on. It does not block.
+  // Frees the address, fails pending accepts with Cause::kClosed, and aborts
+  // the pipes that were not accepted. Accepted pipes go on. It does not block.
   void Close() const;
 
  private:

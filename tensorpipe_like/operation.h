@@ -14,14 +14,14 @@ class Call;
 struct Handles;
 }  // namespace runtime
 
-// Takes the result of an Async call, exactly once, and is then destroyed. It may
-// be empty.
+// Takes the result of an Async call, exactly once, and is then destroyed. It
+// may be empty.
 //
 // A context's callbacks never overlap. They run on its background thread or
 // inside Poll(), never inside the call that submitted them. A callback may
-// submit, cancel and destroy anything, the context included, but a blocking call
-// on its own context fails there with kFailedPrecondition. An exception that
-// escapes it is logged and dropped.
+// submit, cancel and destroy anything, the context included, but a blocking
+// call on its own context fails there with kFailedPrecondition. An exception
+// that escapes it is logged and dropped.
 //
 // A call on an empty handle, or on one inherited through fork(), has no context
 // to run its callback: the error is reported by the Operation alone.
@@ -49,14 +49,14 @@ class Operation {
   bool WaitFor(absl::Duration timeout) const;
 
   // Whether the call has completed and its callback has returned. Under
-  // Progress::kManual, and when asked inside a callback, the call's own callback
-  // may be yet to run.
+  // Progress::kManual, and when asked inside a callback, the call's own
+  // callback may be yet to run.
   bool done() const;
 
  private:
   friend struct runtime::Handles;
 
-  std::shared_ptr<runtime::Call> call_;
+  std::shared_ptr<runtime::Call> state_;
 };
 
 }  // namespace tensorpipe_like

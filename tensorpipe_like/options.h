@@ -3,8 +3,8 @@
 //
 // A call that waits has two ways out. Past its `timeout` it fails with
 // kDeadlineExceeded; a timeout of zero still succeeds where nothing has to be
-// waited for. Once its `stop` token is triggered, from any thread, it fails with
-// kCancelled.
+// waited for. Once its `stop` token is triggered, from any thread, it fails
+// with kCancelled.
 #ifndef TENSORPIPE_LIKE_OPTIONS_H_
 #define TENSORPIPE_LIKE_OPTIONS_H_
 
@@ -33,8 +33,8 @@ enum class Progress {
 
 enum class LogLevel { kDebug, kInfo, kWarning };
 
-// Called on any thread, one call at a time, while the context is locked: it must
-// be quick, and must not call into the library.
+// Called on any thread, one call at a time, while the context is locked: it
+// must be quick, and must not call into the library.
 using LogSink = std::function<void(LogLevel level, std::string_view line)>;
 
 struct ContextOptions {
@@ -105,13 +105,16 @@ struct SendOptions {
 };
 
 // Gives `tensor.byte_size` bytes on `device`, for use on `stream`. The pointer
-// becomes the tensor's data and its owner. It is called on a helper thread,
-// before the receive completes, and not for empty tensors. An error fails the
-// receive and leaves the message for the next one.
+// becomes the tensor's data and its owner. It is called on helper threads,
+// perhaps several at once, before the receive completes, and not for empty
+// tensors. An error fails the receive and leaves the message for the next one.
 using Allocator = std::function<absl::StatusOr<std::shared_ptr<void>>(
     const TensorDescriptor& tensor, Device device, Stream stream)>;
 
 struct ReceiveOptions {
+  // Running out of time in the middle of a message drops it. With zero, only a
+  // message that is already here is taken. To wait for a large one without that
+  // risk, use ReceiveDescriptor().
   absl::Duration timeout = absl::InfiniteDuration();
   std::stop_token stop = {};
 

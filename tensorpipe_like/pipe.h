@@ -56,16 +56,17 @@ class Pipe {
 
   // There are three ways to receive the next message, and they can be mixed. A
   // receive that fails while the pipe goes on has consumed nothing, unless its
-  // cause is kDropped or kWithdrawn. Then its targets' contents are unspecified.
+  // cause is kDropped or kWithdrawn. Then its targets' contents are
+  // unspecified.
 
   // Receives into new memory, which the result's tensors own.
   absl::StatusOr<Message> Receive(const ReceiveOptions& options = {}) const;
   Operation AsyncReceive(const ReceiveOptions& options,
                          Callback<absl::StatusOr<Message>> callback) const;
 
-  // Receives into the caller's memory. There must be one target for each tensor,
-  // with its name, dtype and shape, in any order; equal names pair up in order.
-  // All that is checked before any write: see Cause::kMismatch.
+  // Receives into the caller's memory. There must be one target for each
+  // tensor, with its name, dtype and shape, in any order; equal names pair up
+  // in order. All that is checked before any write: see Cause::kMismatch.
   absl::StatusOr<Receipt> ReceiveInto(const std::vector<Tensor>& targets,
                                       const ReceiveOptions& options = {}) const;
   Operation AsyncReceiveInto(
@@ -87,14 +88,15 @@ class Pipe {
   Operation AsyncClose(const CloseOptions& options = {},
                        Callback<absl::Status> callback = {}) const;
 
-  // Ends the pipe without waiting. Pending calls fail, messages under way may be
-  // lost, and the peer sees Cause::kPeerLost.
+  // Ends the pipe without waiting. Pending calls fail, messages under way may
+  // be lost, and the peer sees Cause::kPeerLost.
   void Abort() const;
 
   // The peer's ContextOptions::name.
   std::string peer_name() const;
 
-  // The chosen paths, the refused ones and why, and counters. It can be printed.
+  // The chosen paths, the refused ones and why, and counters. It can be
+  // printed.
   PipeInfo Describe() const;
 
  private:
@@ -133,8 +135,8 @@ class IncomingMessage {
       const std::vector<Tensor>& targets, const ReceiveOptions& options = {},
       Callback<absl::StatusOr<Receipt>> callback = {}) const;
 
-  // Drops the message without moving its data; its send succeeds. A receive that
-  // has been submitted goes on.
+  // Drops the message without moving its data; its send succeeds. A receive
+  // that has been submitted goes on.
   void Discard() const;
 
  private:

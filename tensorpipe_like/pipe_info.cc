@@ -21,18 +21,20 @@ std::string DescribeChannel(const ChannelInfo& channel) {
   if (!channel.usable) return absl::StrCat("refused: ", channel.detail);
   std::string text = "ready";
   if (channel.min_bytes > 0) {
-    absl::StrAppend(&text, " for tensors from ", FormatBytes(channel.min_bytes));
+    absl::StrAppend(&text, " for tensors from ",
+                    FormatBytes(channel.min_bytes));
   }
-  if (!channel.detail.empty()) absl::StrAppend(&text, " (", channel.detail, ")");
+  if (!channel.detail.empty())
+    absl::StrAppend(&text, " (", channel.detail, ")");
   return text;
 }
 
 void AppendTraffic(std::string& text, const char* direction,
                    const TrafficInfo& traffic) {
-  absl::StrAppendFormat(&text, "  %-10s messages: %d, inline: %s, pending: %d\n",
-                        direction, traffic.messages,
-                        FormatBytes(traffic.inline_bytes),
-                        traffic.pending_operations);
+  absl::StrAppendFormat(
+      &text, "  %-10s messages: %d, inline: %s, pending: %d\n", direction,
+      traffic.messages, FormatBytes(traffic.inline_bytes),
+      traffic.pending_operations);
   for (const ChannelInfo& channel : traffic.channels) {
     absl::StrAppendFormat(&text, "    %s -> %s  %-5s  %s",
                           channel.source.ToString(), channel.target.ToString(),

@@ -40,8 +40,8 @@ struct TrafficInfo {
   uint64_t inline_bytes = 0;  // Tensor data that rode with its descriptor.
   size_t pending_operations = 0;
 
-  // In order of preference for each pair of devices. CPU channels are tried when
-  // the pipe opens, and others when a tensor first needs them.
+  // In order of preference for each pair of devices. CPU channels are tried
+  // when the pipe opens, and others when a tensor first needs them.
   std::vector<ChannelInfo> channels = {};
 };
 

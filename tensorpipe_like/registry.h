@@ -36,8 +36,8 @@ class Registry {
   // Adds a back end. A higher priority is preferred. Peers know it by `name`,
   // which is lower-case letters, digits and underscores, and which for a
   // transport is also its URL scheme. A name or priority that is taken is
-  // kAlreadyExists. One whose Check() fails is listed with the reason, and never
-  // used.
+  // kAlreadyExists. One whose Check() fails is listed with the reason, and
+  // never used.
   absl::Status Register(std::string_view name, int priority,
                         std::shared_ptr<Backend> backend) const;
 

@@ -28,7 +28,8 @@ using Stream = void*;
 //
 //   std::vector<float> weight(6);
 //   TensorView view = TensorView::Of(weight.data(), {2, 3});
-//   TensorView on_gpu = TensorView::Of(pointer, {2, 3}, Device::Cuda(), stream);
+//   TensorView on_gpu = TensorView::Of(pointer, {2, 3}, Device::Cuda(),
+//   stream);
 struct TensorView {
   void* data = nullptr;  // May be null only if there are no elements.
   DType dtype = {};
@@ -51,12 +52,14 @@ struct TensorView {
   template <typename T>
   static TensorView Of(T* data, Dims shape, Device device = {},
                        Stream stream = nullptr) {
-    return {.data = const_cast<std::remove_const_t<T>*>(data),
-            .dtype = DTypeOf<T>(),
-            .shape = std::move(shape),
-            .device = device,
-            .stream = stream,
-            .read_only = std::is_const_v<T>};
+    TensorView view;
+    view.data = const_cast<std::remove_const_t<T>*>(data);
+    view.dtype = DTypeOf<T>();
+    view.shape = std::move(shape);
+    view.device = device;
+    view.stream = stream;
+    view.read_only = std::is_const_v<T>;
+    return view;
   }
 
   // Plain bytes: one dimension of kUInt8.

@@ -1,6 +1,9 @@
 #include "tensorpipe_like/text.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <system_error>
 
@@ -55,6 +58,14 @@ bool IsIdentifier(std::string_view text) {
          std::all_of(text.begin(), text.end(), [](char c) {
            return absl::ascii_islower(c) || absl::ascii_isdigit(c) || c == '_';
          });
+}
+
+absl::StatusOr<std::string> RandomToken() {
+  std::array<uint64_t, 2> bits;
+  if (getentropy(bits.data(), sizeof bits) != 0) {
+    return ErrnoError(errno, "getentropy");
+  }
+  return absl::StrFormat("%016x%016x", bits[0], bits[1]);
 }
 
 std::string MessageOf(const absl::Status& status) {

@@ -1,4 +1,4 @@
-// Helpers for the wording of errors, for the library and its back ends.
+// Helpers for errors and names, for the library and its back ends.
 #ifndef TENSORPIPE_LIKE_TEXT_H_
 #define TENSORPIPE_LIKE_TEXT_H_
 
@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 
 namespace tensorpipe_like {
 
@@ -19,6 +20,9 @@ std::string Quote(std::string_view text);
 // Whether `text` is a lower-case letter followed by lower-case letters, digits
 // and underscores.
 bool IsIdentifier(std::string_view text);
+
+// 128 unguessable bits, in hexadecimal.
+absl::StatusOr<std::string> RandomToken();
 
 // The message of `status`, as a type that is the same in every Abseil release.
 std::string MessageOf(const absl::Status& status);

@@ -47,9 +47,9 @@ class Connection {
   // `wake` only schedules work, and may be called at any time on the loop.
   virtual void SetWakeHandler(std::function<void()> wake) = 0;
 
-  // Each moves as many bytes as it can without blocking, perhaps none, and keeps
-  // no pointer. No segment is empty. The end of the stream is an error, which
-  // Read() gives only after all the bytes before it.
+  // Each moves as many bytes as it can without blocking, perhaps none, and
+  // keeps no pointer. No segment is empty. The end of the stream is an error,
+  // which Read() gives only after all the bytes before it.
   virtual absl::StatusOr<size_t> Read(Segments into) = 0;
   virtual absl::StatusOr<size_t> Write(Segments from) = 0;
 
@@ -61,7 +61,8 @@ class Connection {
   virtual void Trim() {}
 
   // Sends a copy of `fd`. The peer gets it from TakeFd() with the ticket, which
-  // the caller sends on the stream. Tickets are redeemed in order, or not at all.
+  // the caller sends on the stream. Tickets are redeemed in order, or not at
+  // all.
   virtual absl::StatusOr<uint64_t> SendFd(int /*fd*/) {
     return absl::UnimplementedError("the transport passes no descriptors");
   }
@@ -90,8 +91,8 @@ struct ConnectRequest {
   std::string address;
 };
 
-// An address is the part of a URL after "://". kInvalidArgument means that it is
-// malformed, and ends a connect even if that waits for a listener.
+// An address is the part of a URL after "://". kInvalidArgument means that it
+// is malformed, and ends a connect even if that waits for a listener.
 class Transport {
  public:
   virtual ~Transport() = default;
@@ -110,8 +111,8 @@ class Transport {
   virtual absl::StatusOr<std::unique_ptr<Acceptor>> Listen(
       ListenRequest request) = 0;
 
-  // Need not wait for the peer: until it is there the connection moves no bytes,
-  // and a failure can come from Read() or Write().
+  // Need not wait for the peer: until it is there the connection moves no
+  // bytes, and a failure can come from Read() or Write().
   virtual absl::StatusOr<std::unique_ptr<Connection>> Connect(
       const ConnectRequest& request) = 0;
 

@@ -1,0 +1,47 @@
+#ifndef CHANNELS_COMMON_FENCE_QUEUE_H_
+#define CHANNELS_COMMON_FENCE_QUEUE_H_
+
+#include <deque>
+#include <memory>
+#include <utility>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "tensorpipe_like/event_loop.h"
+
+namespace tensorpipe_like::channels {
+
+// Waits for the fences of one CopyQueue. They are reached in order, so only the
+// first is polled.
+class FenceQueue {
+ public:
+  using Done = absl::AnyInvocable<void(const absl::Status&)>;
+
+  explicit FenceQueue(EventLoop& loop) : loop_(loop) {}
+
+  size_t size() const { return waiting_.size(); }
+
+  void Push(std::shared_ptr<Fence> fence, Done callback) {
+    waiting_.emplace_back(std::move(fence), std::move(callback));
+    if (waiting_.size() == 1) WatchFirst();
+  }
+
+ private:
+  void WatchFirst() {
+    watch_ = loop_.WhenReached(
+        waiting_.front().first, [this](const absl::Status& status) {
+          Done callback = std::move(waiting_.front().second);
+          waiting_.pop_front();
+          if (!waiting_.empty()) WatchFirst();
+          callback(status);
+        });
+  }
+
+  EventLoop& loop_;
+  std::deque<std::pair<std::shared_ptr<Fence>, Done>> waiting_;
+  std::unique_ptr<Watch> watch_;
+};
+
+}  // namespace tensorpipe_like::channels
+
+#endif  // CHANNELS_COMMON_FENCE_QUEUE_H_

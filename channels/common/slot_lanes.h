@@ -1,0 +1,135 @@
+// Lanes that pass chunks through a ring of slots. The sender packs a slot and
+// publishes it; the receiver unpacks it and frees it. Each side waits for its
+// own copies on the host, so no stream ever waits on the peer.
+#ifndef CHANNELS_COMMON_SLOT_LANES_H_
+#define CHANNELS_COMMON_SLOT_LANES_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "channels/common/chunks.h"
+#include "channels/common/fence_queue.h"
+#include "tensorpipe_like/channel.h"
+#include "tensorpipe_like/stage.h"
+#include "tensorpipe_like/wire.h"
+
+namespace tensorpipe_like::channels {
+
+struct SlotRing {
+  size_t bytes() const { return slots * slot_bytes; }
+
+  size_t slots = 0;
+  size_t slot_bytes = 0;
+};
+
+struct SlotChunk {
+  uint64_t transfer = 0;
+  size_t slot = 0;
+  size_t size = 0;
+};
+
+// What the two ends share: the stage that holds the slots, and its copies.
+class SlotLane : public Lane {
+ public:
+  ~SlotLane() override { loop_.Dispose(std::move(stage_)); }
+
+  void Start(const Transfer& transfer) override;
+  void Cancel(uint64_t id) override;
+
+ protected:
+  struct Job {
+    Chunker chunker;
+    int copies = 0;     // That touch its memory.
+    int published = 0;  // Its chunks that the receiver has yet to free.
+    bool cancelled = false;
+  };
+
+  enum class Way { kPack, kUnpack };
+
+  // `device` has the tensors, and `slot_device` the slots.
+  SlotLane(const LaneRequest& request, Device device, Device slot_device);
+
+  Segment SlotMemory(const SlotChunk& chunk) const {
+    return {stage_->data() + chunk.slot * ring_.slot_bytes, chunk.size};
+  }
+
+  // Copies between `pieces` and their slot, and then calls OnCopied().
+  absl::Status StartCopy(Way way, const SlotChunk& chunk, Segments pieces);
+  virtual void OnCopied(const SlotChunk& chunk, Job& job) = 0;
+
+  virtual void Continue() {}
+  void FinishIfDone(uint64_t id);
+
+  LaneHost& host_;
+  EventLoop& loop_;
+  SlotRing ring_;
+  std::shared_ptr<Stage> stage_;
+  std::unique_ptr<Watch> opening_;
+  Jobs<Job> jobs_;
+
+ private:
+  const Device device_;
+  const Device slot_device_;
+  FenceQueue copies_;
+};
+
+class SlotSender : public SlotLane {
+ public:
+  absl::Status OnNote(std::string_view note) override;
+
+ protected:
+  SlotSender(const LaneRequest& request, Device slot_device)
+      : SlotLane(request, request.route.source, slot_device) {}
+
+  // Takes the ring into use, and describes it to the receiver with `details`.
+  void Offer(SlotRing ring, std::shared_ptr<Stage> stage,
+             std::string_view details);
+
+  // Gets a packed chunk to the receiver, which needs `note` with it.
+  virtual void Publish(const SlotChunk& chunk, const WireWriter& note) = 0;
+
+ private:
+  enum class Use { kFree, kPacking, kPublished };
+  struct Slot {
+    Use use = Use::kFree;
+    uint64_t transfer = 0;
+  };
+
+  void Continue() override { host_.RequestWork(); }
+  void Work() override;
+  void OnCopied(const SlotChunk& chunk, Job& job) override;
+
+  std::vector<Slot> slots_;
+};
+
+class SlotReceiver : public SlotLane {
+ public:
+  // Takes the sender's offer, which is its first note.
+  absl::Status OnNote(std::string_view note) override;
+
+ protected:
+  SlotReceiver(const LaneRequest& request, Device slot_device)
+      : SlotLane(request, request.route.target, slot_device) {}
+
+  // Starts to make a stage for `ring_`, which ends in OnStage().
+  virtual absl::Status OnOffer(WireReader& details) = 0;
+  void OnStage(absl::StatusOr<std::shared_ptr<Stage>> stage);
+
+  // Checks a published chunk, whose slot is then in use until it is unpacked.
+  absl::StatusOr<SlotChunk> ClaimSlot(std::string_view note);
+  absl::Status Unpack(const SlotChunk& chunk);
+
+ private:
+  void OnCopied(const SlotChunk& chunk, Job& job) override;
+  void Free(size_t slot);
+
+  std::vector<bool> in_use_;
+};
+
+}  // namespace tensorpipe_like::channels
+
+#endif  // CHANNELS_COMMON_SLOT_LANES_H_

@@ -1,0 +1,116 @@
+#include "channels/cpu/basic/basic_channel.h"
+
+#include <optional>
+
+#include "channels/common/chunks.h"
+#include "tensorpipe_like/wire.h"
+
+namespace tensorpipe_like::channels {
+namespace {
+
+// Other frames pass between chunks, and a cancellation copies one at most.
+constexpr size_t kChunkBytes = size_t{1} << 20;
+
+// A chunk is a payload, and its note is the transfer's id.
+class BasicLane : public Lane {
+ public:
+  explicit BasicLane(LaneHost& host) : host_(host) {}
+
+  void Start(const Transfer& transfer) override {
+    jobs_.emplace(transfer.id, transfer);
+    Continue();
+  }
+
+  void Cancel(uint64_t id) override {
+    if (current_ == id) {
+      host_.ReleasePayload();
+      current_.reset();
+    }
+    End(id);
+    Continue();
+  }
+
+ protected:
+  virtual void Continue() {}
+
+  void EndChunk() {
+    const uint64_t id = *std::exchange(current_, std::nullopt);
+    if (jobs_.at(id).left() == 0) End(id);
+    Continue();
+  }
+
+  LaneHost& host_;
+  Jobs<Chunker> jobs_;
+  std::optional<uint64_t> current_;  // Whose chunk the pipe is borrowing.
+
+ private:
+  void End(uint64_t id) {
+    jobs_.erase(id);
+    host_.Finish(id);
+  }
+};
+
+class BasicSender final : public BasicLane {
+ public:
+  using BasicLane::BasicLane;
+
+  void OnPayloadSent() override { EndChunk(); }
+
+ private:
+  void Continue() override {
+    if (current_.has_value() || jobs_.empty()) return;
+    auto& [id, chunker] = *jobs_.begin();
+    current_ = id;
+    host_.SendPayload(WireWriter().Number(id).view(),
+                      chunker.Next(kChunkBytes));
+  }
+};
+
+class BasicReceiver final : public BasicLane {
+ public:
+  using BasicLane::BasicLane;
+
+  // The sender's only plain note says that it is there.
+  absl::Status OnNote(std::string_view /*note*/) override {
+    host_.Ready("");
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Segments> OnPayload(std::string_view note,
+                                     size_t size) override {
+    WireReader in(note);
+    const auto job = jobs_.find(in.Number());
+    if (job == jobs_.end()) return Segments();
+    if (!in.ok() || size > job->second.left()) return MalformedNote();
+    current_ = job->first;
+    pieces_ = job->second.Next(size);
+    return Segments(pieces_);
+  }
+
+  void OnPayloadReceived() override { EndChunk(); }
+
+ private:
+  std::vector<Segment> pieces_;
+};
+
+class BasicChannel final : public Channel {
+ public:
+  absl::StatusOr<std::unique_ptr<Lane>> OpenReceiver(
+      const LaneRequest& request) override {
+    return std::make_unique<BasicReceiver>(request.host);
+  }
+
+  absl::StatusOr<std::unique_ptr<Lane>> OpenSender(
+      const LaneRequest& request) override {
+    request.host.SendNote("");
+    return std::make_unique<BasicSender>(request.host);
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<Channel> NewBasicChannel() {
+  return std::make_shared<BasicChannel>();
+}
+
+}  // namespace tensorpipe_like::channels

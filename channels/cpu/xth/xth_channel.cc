@@ -1,0 +1,29 @@
+#include "channels/cpu/xth/xth_channel.h"
+
+#include "channels/common/loan_lanes.h"
+
+namespace tensorpipe_like::channels {
+namespace {
+
+constexpr size_t kChunkBytes = size_t{1} << 20;
+
+class XthChannel final : public Channel {
+ public:
+  absl::StatusOr<std::unique_ptr<Lane>> OpenReceiver(
+      const LaneRequest& request) override {
+    return OpenLoanReceiver(request, kChunkBytes, "");
+  }
+
+  absl::StatusOr<std::unique_ptr<Lane>> OpenSender(
+      const LaneRequest& request) override {
+    return OpenLoanSender(request);
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<Channel> NewXthChannel() {
+  return std::make_shared<XthChannel>();
+}
+
+}  // namespace tensorpipe_like::channels

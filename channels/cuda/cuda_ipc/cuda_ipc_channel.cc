@@ -1,0 +1,179 @@
+#include "channels/cuda/cuda_ipc/cuda_ipc_channel.h"
+
+#include <chrono>
+#include <cstring>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include "channels/common/gpu_route.h"
+#include "channels/common/slot_lanes.h"
+#include "tensorpipe_like/status_macros.h"
+#include "tensorpipe_like/text.h"
+
+namespace tensorpipe_like::channels {
+namespace {
+
+using cuda::CudaDeviceType;
+
+constexpr SlotRing kRing = {.slots = 4, .slot_bytes = size_t{8} << 20};
+
+// The sender leaves a token in the ring, and the receiver must read it there.
+constexpr size_t kTokenBytes = 32;
+
+// For helper threads only.
+absl::Status CopyAndWait(CopyQueue& queue, Device to, Device from, Copy copy) {
+  TPL_ASSIGN_OR_RETURN(const auto fence, queue.Enqueue({to, from, {copy}}));
+  while (true) {
+    TPL_ASSIGN_OR_RETURN(const bool reached, fence->Reached());
+    if (reached) return absl::OkStatus();
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+}
+
+struct ExportedRing {
+  std::shared_ptr<Stage> stage;
+  UniqueFd fd;
+  size_t mapped_bytes = 0;
+  std::string token;
+};
+
+absl::StatusOr<ExportedRing> ExportRing(CudaDeviceType& cuda, Device device) {
+  TPL_ASSIGN_OR_RETURN(cuda::SharedMemory shared,
+                       cuda.Export(device, kRing.bytes()));
+  TPL_ASSIGN_OR_RETURN(std::string token, RandomToken());
+  TPL_ASSIGN_OR_RETURN(const auto stage, OpenStage(cuda, device, kTokenBytes));
+  token.copy(stage->data(), kTokenBytes);
+  TPL_RETURN_IF_ERROR(CopyAndWait(
+      *stage->queue, device, Device::Cpu(),
+      {static_cast<char*>(shared.memory.get()), stage->data(), kTokenBytes}));
+  stage->memory = std::move(shared.memory);
+  return ExportedRing{stage, std::move(shared.fd), shared.bytes,
+                      std::move(token)};
+}
+
+absl::StatusOr<std::shared_ptr<Stage>> ImportRing(CudaDeviceType& cuda,
+                                                  Device device,
+                                                  const ExportedRing& ring) {
+  TPL_ASSIGN_OR_RETURN(auto memory,
+                       cuda.Import(device, ring.fd, ring.mapped_bytes));
+  TPL_ASSIGN_OR_RETURN(auto stage, OpenStage(cuda, device, kTokenBytes));
+  TPL_RETURN_IF_ERROR(CopyAndWait(
+      *stage->queue, Device::Cpu(), device,
+      {stage->data(), static_cast<char*>(memory.get()), kTokenBytes}));
+  if (std::string_view(stage->data(), kTokenBytes) != ring.token) {
+    return absl::DataLossError("the sender's ring opens, but reads wrongly");
+  }
+  stage->memory = std::move(memory);
+  return stage;
+}
+
+class IpcSender final : public SlotSender {
+ public:
+  IpcSender(const LaneRequest& request, std::shared_ptr<CudaDeviceType> cuda)
+      : SlotSender(request, request.route.source) {
+    opening_ = loop_.Offload(
+        [cuda = std::move(cuda), device = request.route.source] {
+          return ExportRing(*cuda, device);
+        },
+        [this](absl::StatusOr<ExportedRing> ring) {
+          const absl::Status status = ring.ok() ? Share(*ring) : ring.status();
+          if (!status.ok()) host_.Fail(status);
+        });
+  }
+
+ private:
+  absl::Status Share(ExportedRing& ring) {
+    stage_ = std::move(ring.stage);  // So that it is freed off the loop.
+    TPL_ASSIGN_OR_RETURN(const uint64_t ticket, host_.SendFd(ring.fd.get()));
+    Offer(kRing, stage_,
+          WireWriter()
+              .Number(ticket)
+              .Number(ring.mapped_bytes)
+              .Bytes(ring.token)
+              .view());
+    return absl::OkStatus();
+  }
+
+  void Publish(const SlotChunk& /*chunk*/, const WireWriter& note) override {
+    host_.SendNote(note.view());
+  }
+};
+
+class IpcReceiver final : public SlotReceiver {
+ public:
+  // Once it is mapped, the ring counts as memory of the target device.
+  IpcReceiver(const LaneRequest& request, std::shared_ptr<CudaDeviceType> cuda)
+      : SlotReceiver(request, request.route.target),
+        cuda_(std::move(cuda)),
+        target_(request.route.target) {}
+
+  absl::Status OnNote(std::string_view note) override {
+    if (stage_ == nullptr) return SlotReceiver::OnNote(note);
+    TPL_ASSIGN_OR_RETURN(const SlotChunk chunk, ClaimSlot(note));
+    return Unpack(chunk);
+  }
+
+ private:
+  absl::Status OnOffer(WireReader& details) override {
+    ExportedRing ring;
+    const uint64_t ticket = details.Number();
+    ring.mapped_bytes = details.Number();
+    ring.token = details.Bytes();
+    if (!details.ok() ||
+        ring.mapped_bytes < std::max(ring_.bytes(), kTokenBytes)) {
+      return MalformedNote();
+    }
+    TPL_ASSIGN_OR_RETURN(ring.fd, host_.TakeFd(ticket));
+    opening_ = loop_.Offload(
+        [cuda = cuda_, device = target_, ring = std::move(ring)] {
+          return ImportRing(*cuda, device, ring);
+        },
+        [this](absl::StatusOr<std::shared_ptr<Stage>> stage) {
+          OnStage(std::move(stage));
+        });
+    return absl::OkStatus();
+  }
+
+  const std::shared_ptr<CudaDeviceType> cuda_;
+  const Device target_;
+};
+
+absl::Status CheckRequest(const LaneRequest& request) {
+  TPL_RETURN_IF_ERROR(CheckBothAreGpus(request.route));
+  if (request.connection.passes_fds) return absl::OkStatus();
+  return absl::FailedPreconditionError("it needs the shm transport");
+}
+
+class CudaIpcChannel final : public Channel {
+ public:
+  explicit CudaIpcChannel(std::shared_ptr<CudaDeviceType> cuda)
+      : cuda_(std::move(cuda)) {}
+
+  absl::Status Check() override { return cuda_->Check(); }
+  ChannelTraits traits() const override { return {.close_when_idle = true}; }
+
+  absl::StatusOr<std::unique_ptr<Lane>> OpenReceiver(
+      const LaneRequest& request) override {
+    TPL_RETURN_IF_ERROR(CheckRequest(request));
+    return std::make_unique<IpcReceiver>(request, cuda_);
+  }
+
+  absl::StatusOr<std::unique_ptr<Lane>> OpenSender(
+      const LaneRequest& request) override {
+    TPL_RETURN_IF_ERROR(CheckRequest(request));
+    return std::make_unique<IpcSender>(request, cuda_);
+  }
+
+ private:
+  const std::shared_ptr<CudaDeviceType> cuda_;
+};
+
+}  // namespace
+
+std::shared_ptr<Channel> NewCudaIpcChannel(
+    std::shared_ptr<CudaDeviceType> cuda) {
+  return std::make_shared<CudaIpcChannel>(std::move(cuda));
+}
+
+}  // namespace tensorpipe_like::channels

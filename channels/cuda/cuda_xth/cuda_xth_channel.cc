@@ -1,0 +1,49 @@
+#include "channels/cuda/cuda_xth/cuda_xth_channel.h"
+
+#include <utility>
+
+#include "channels/common/gpu_route.h"
+#include "channels/common/loan_lanes.h"
+#include "tensorpipe_like/status_macros.h"
+
+namespace tensorpipe_like::channels {
+namespace {
+
+constexpr size_t kChunkBytes = size_t{64} << 20;
+
+class CudaXthChannel final : public Channel {
+ public:
+  explicit CudaXthChannel(std::shared_ptr<DeviceType> cuda)
+      : cuda_(std::move(cuda)) {}
+
+  absl::Status Check() override { return cuda_->Check(); }
+
+  absl::StatusOr<std::unique_ptr<Lane>> OpenReceiver(
+      const LaneRequest& request) override {
+    TPL_RETURN_IF_ERROR(CheckBothAreGpus(request.route));
+    // Peer access is a setting of the whole process, and so not ours to change.
+    return OpenLoanReceiver(
+        request, kChunkBytes,
+        request.route.source == request.route.target
+            ? ""
+            : "the driver copies through the host unless the "
+              "program has enabled peer access");
+  }
+
+  absl::StatusOr<std::unique_ptr<Lane>> OpenSender(
+      const LaneRequest& request) override {
+    TPL_RETURN_IF_ERROR(CheckBothAreGpus(request.route));
+    return OpenLoanSender(request);
+  }
+
+ private:
+  const std::shared_ptr<DeviceType> cuda_;
+};
+
+}  // namespace
+
+std::shared_ptr<Channel> NewCudaXthChannel(std::shared_ptr<DeviceType> cuda) {
+  return std::make_shared<CudaXthChannel>(std::move(cuda));
+}
+
+}  // namespace tensorpipe_like::channels

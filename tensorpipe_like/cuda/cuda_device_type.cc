@@ -1,0 +1,143 @@
+#include "tensorpipe_like/cuda/cuda_device_type.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tensorpipe_like/cuda/device_guard.h"
+#include "tensorpipe_like/cuda/missing_cuda.h"
+#include "tensorpipe_like/cuda/pinned_pool.h"
+#include "tensorpipe_like/cuda/shared_memory.h"
+#include "tensorpipe_like/cuda/streams.h"
+#include "tensorpipe_like/status_macros.h"
+
+namespace tensorpipe_like::cuda {
+namespace {
+
+struct PointerFacts {
+  bool on_gpu() const {
+    return memory_type == CU_MEMORYTYPE_DEVICE || managed != 0;
+  }
+
+  unsigned memory_type = 0;
+  int ordinal = 0;
+  unsigned managed = 0;
+};
+
+// It needs no context, and gives zeros for memory that CUDA does not know.
+absl::StatusOr<PointerFacts> Inspect(const Driver& driver,
+                                     CUdeviceptr pointer) {
+  PointerFacts facts;
+  std::array attributes = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                           CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                           CU_POINTER_ATTRIBUTE_IS_MANAGED};
+  std::array<void*, 3> values = {&facts.memory_type, &facts.ordinal,
+                                 &facts.managed};
+  TPL_RETURN_IF_ERROR(TPL_CUDA_CALL(driver, PointerGetAttributes,
+                                    attributes.size(), attributes.data(),
+                                    values.data(), pointer));
+  return facts;
+}
+
+class LoadedCuda final : public CudaDeviceType {
+ public:
+  explicit LoadedCuda(std::shared_ptr<Driver> driver)
+      : driver_(std::move(driver)) {}
+
+  absl::StatusOr<std::vector<std::string>> ListDevices() override {
+    TPL_ASSIGN_OR_RETURN(const int count, driver_->Start());
+    std::vector<std::string> names;
+    for (int ordinal = 0; ordinal < count; ++ordinal) {
+      CUdevice device = 0;
+      std::array<char, 256> name = {};
+      TPL_RETURN_IF_ERROR(TPL_CUDA_CALL(*driver_, DeviceGet, &device, ordinal));
+      TPL_RETURN_IF_ERROR(TPL_CUDA_CALL(*driver_, DeviceGetName, name.data(),
+                                        name.size() - 1, device));
+      names.emplace_back(name.data());
+    }
+    return names;
+  }
+
+  absl::StatusOr<Device> Locate(const TensorView& view) override {
+    TPL_RETURN_IF_ERROR(driver_->Start().status());
+    const CUdeviceptr first = ToDevicePointer(view.data);
+    TPL_ASSIGN_OR_RETURN(const PointerFacts facts, Inspect(*driver_, first));
+    if (!facts.on_gpu()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("its device is ", view.device.ToString(),
+                       ", but its data is not CUDA device memory"));
+    }
+    TPL_ASSIGN_OR_RETURN(const PointerFacts last,
+                         Inspect(*driver_, first + view.byte_size() - 1));
+    if (!last.on_gpu()) {
+      return absl::InvalidArgumentError(
+          "it runs past the end of its CUDA memory");
+    }
+    const Device owner = Device::Cuda(facts.ordinal);
+    if (!view.device.index().has_value()) return owner;
+    if (view.device == owner || facts.managed != 0) return view.device;
+    return absl::InvalidArgumentError(
+        absl::StrCat("its device is ", view.device.ToString(),
+                     ", but its data is on ", owner.ToString()));
+  }
+
+  absl::StatusOr<std::shared_ptr<Fence>> Mark(Device device,
+                                              Stream stream) override {
+    TPL_ASSIGN_OR_RETURN(const Gpu gpu, driver_->Open(device));
+    return MarkStream(gpu, static_cast<CUstream>(stream));
+  }
+
+  absl::StatusOr<std::shared_ptr<void>> Allocate(Device device,
+                                                 size_t bytes) override {
+    TPL_ASSIGN_OR_RETURN(const Gpu gpu, driver_->Open(device));
+    const DeviceGuard guard(gpu);
+    TPL_RETURN_IF_ERROR(guard.status());
+    CUdeviceptr pointer = 0;
+    TPL_RETURN_IF_ERROR(TPL_CUDA_CALL(*driver_, MemAlloc, &pointer,
+                                      std::max<size_t>(bytes, 1)));
+    return std::shared_ptr<void>(reinterpret_cast<void*>(pointer),
+                                 [gpu](void* memory) {
+                                   const DeviceGuard freeing_guard(gpu);
+                                   gpu.driver->MemFree(ToDevicePointer(memory));
+                                 });
+  }
+
+  absl::StatusOr<std::shared_ptr<void>> AllocateStaging(Device device,
+                                                        size_t bytes) override {
+    TPL_ASSIGN_OR_RETURN(const Gpu gpu, driver_->Open(device));
+    return pinned_->Allocate(gpu, bytes);
+  }
+
+  absl::StatusOr<std::unique_ptr<CopyQueue>> NewCopyQueue(
+      Device device) override {
+    TPL_ASSIGN_OR_RETURN(const Gpu gpu, driver_->Open(device));
+    return NewCopyStream(gpu);
+  }
+
+  absl::StatusOr<SharedMemory> Export(Device device, size_t bytes) override {
+    TPL_ASSIGN_OR_RETURN(const Gpu gpu, driver_->Open(device));
+    return ExportMemory(gpu, bytes);
+  }
+
+  absl::StatusOr<std::shared_ptr<void>> Import(Device device,
+                                               const UniqueFd& fd,
+                                               size_t bytes) override {
+    TPL_ASSIGN_OR_RETURN(const Gpu gpu, driver_->Open(device));
+    return ImportMemory(gpu, fd, bytes);
+  }
+
+ private:
+  const std::shared_ptr<Driver> driver_;
+  const std::shared_ptr<PinnedPool> pinned_ = std::make_shared<PinnedPool>();
+};
+
+}  // namespace
+
+std::shared_ptr<CudaDeviceType> NewCudaDeviceType() {
+  absl::StatusOr<std::shared_ptr<Driver>> driver = Driver::Load();
+  if (!driver.ok()) return std::make_shared<MissingCuda>(driver.status());
+  return std::make_shared<LoadedCuda>(*std::move(driver));
+}
+
+}  // namespace tensorpipe_like::cuda

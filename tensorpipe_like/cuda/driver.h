@@ -1,0 +1,113 @@
+#ifndef TENSORPIPE_LIKE_CUDA_DRIVER_H_
+#define TENSORPIPE_LIKE_CUDA_DRIVER_H_
+
+#include <cuda.h>
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tensorpipe_like/device.h"
+
+// The functions that are used, without their "cu". Each has had the same
+// signature since CUDA 12.0, which is the version that is asked for.
+#define TPL_CUDA_FUNCTIONS(F)     \
+  F(CtxPopCurrent)                \
+  F(CtxPushCurrent)               \
+  F(DeviceGet)                    \
+  F(DeviceGetAttribute)           \
+  F(DeviceGetCount)               \
+  F(DeviceGetName)                \
+  F(DevicePrimaryCtxRelease)      \
+  F(DevicePrimaryCtxRetain)       \
+  F(EventCreate)                  \
+  F(EventDestroy)                 \
+  F(EventQuery)                   \
+  F(EventRecord)                  \
+  F(GetErrorName)                 \
+  F(GetErrorString)               \
+  F(Init)                         \
+  F(MemAddressFree)               \
+  F(MemAddressReserve)            \
+  F(MemAlloc)                     \
+  F(MemCreate)                    \
+  F(MemExportToShareableHandle)   \
+  F(MemFree)                      \
+  F(MemFreeHost)                  \
+  F(MemGetAllocationGranularity)  \
+  F(MemHostAlloc)                 \
+  F(MemImportFromShareableHandle) \
+  F(MemMap)                       \
+  F(MemRelease)                   \
+  F(MemSetAccess)                 \
+  F(MemUnmap)                     \
+  F(MemcpyAsync)                  \
+  F(MemcpyPeerAsync)              \
+  F(PointerGetAttributes)         \
+  F(StreamCreate)                 \
+  F(StreamDestroy)                \
+  F(StreamIsCapturing)            \
+  F(StreamSynchronize)            \
+  F(ThreadExchangeStreamCaptureMode)
+
+// Calls a function of `driver`, and gives a status that names it.
+#define TPL_CUDA_CALL(driver, function, ...) \
+  (driver).ToStatus((driver).function(__VA_ARGS__), "cu" #function)
+
+namespace tensorpipe_like::cuda {
+
+class Driver;
+
+// A device whose primary context is retained. It keeps the driver alive.
+struct Gpu {
+  std::shared_ptr<Driver> driver;
+  int ordinal = 0;
+  CUdevice device = 0;
+  CUcontext context = nullptr;
+};
+
+// libcuda, loaded at run time. Thread-safe.
+class Driver : public std::enable_shared_from_this<Driver> {
+ public:
+  // It calls nothing that initialises the driver.
+  static absl::StatusOr<std::shared_ptr<Driver>> Load();
+  ~Driver();
+
+  // Initialises the driver, the first time, and counts its devices.
+  absl::StatusOr<int> Start();
+
+  // Makes a context only on this device, and only if there is none yet.
+  absl::StatusOr<Gpu> Open(Device device);
+
+  absl::Status ToStatus(CUresult result, const char* function) const {
+    return result == CUDA_SUCCESS ? absl::OkStatus()
+                                  : ToError(result, function);
+  }
+
+#define TPL_DECLARE(name) decltype(&::cu##name) name = nullptr;  // NOLINT
+  TPL_CUDA_FUNCTIONS(TPL_DECLARE)
+#undef TPL_DECLARE
+
+ private:
+  // A lock for each device, since making a context takes long.
+  struct Primary {
+    std::mutex mutex;
+    CUdevice device = 0;
+    CUcontext context = nullptr;
+  };
+
+  absl::Status ToError(CUresult result, const char* function) const;
+
+  std::mutex start_mutex_;
+  bool started_ = false;
+  std::vector<Primary> primaries_;
+};
+
+inline CUdeviceptr ToDevicePointer(const void* pointer) {
+  return reinterpret_cast<CUdeviceptr>(pointer);
+}
+
+}  // namespace tensorpipe_like::cuda
+
+#endif  // TENSORPIPE_LIKE_CUDA_DRIVER_H_

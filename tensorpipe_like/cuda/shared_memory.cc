@@ -1,0 +1,123 @@
+#include "tensorpipe_like/cuda/shared_memory.h"
+
+#include <fcntl.h>
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "tensorpipe_like/cuda/device_guard.h"
+#include "tensorpipe_like/status_macros.h"
+#include "tensorpipe_like/text.h"
+
+namespace tensorpipe_like::cuda {
+namespace {
+
+constexpr auto kHandleType = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+
+// Owns an allocation's handle, and undoes as much of its mapping as was done.
+class Mapping {
+ public:
+  Mapping(Gpu gpu, CUmemGenericAllocationHandle handle, size_t bytes)
+      : gpu_(std::move(gpu)), handle_(handle), bytes_(bytes) {}
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping() {
+    const DeviceGuard guard(gpu_);
+    if (mapped_) gpu_.driver->MemUnmap(address_, bytes_);
+    if (address_ != 0) gpu_.driver->MemAddressFree(address_, bytes_);
+    gpu_.driver->MemRelease(handle_);
+  }
+
+  void* data() const { return reinterpret_cast<void*>(address_); }
+
+  absl::Status Map(CUmemAccess_flags access) {
+    const Driver& driver = *gpu_.driver;
+    CUdeviceptr address = 0;
+    TPL_RETURN_IF_ERROR(
+        TPL_CUDA_CALL(driver, MemAddressReserve, &address, bytes_, 0, 0, 0));
+    address_ = address;
+    TPL_RETURN_IF_ERROR(
+        TPL_CUDA_CALL(driver, MemMap, address_, bytes_, 0, handle_, 0));
+    mapped_ = true;
+    CUmemAccessDesc rights = {};
+    rights.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    rights.location.id = gpu_.ordinal;
+    rights.flags = access;
+    const absl::Status status =
+        TPL_CUDA_CALL(driver, MemSetAccess, address_, bytes_, &rights, 1);
+    if (status.ok()) return status;
+    return Annotate(status,
+                    "the GPU cannot reach the memory, as without peer access");
+  }
+
+ private:
+  const Gpu gpu_;
+  const CUmemGenericAllocationHandle handle_;
+  const size_t bytes_;
+  CUdeviceptr address_ = 0;
+  bool mapped_ = false;
+};
+
+absl::Status CheckSupport(const Gpu& gpu) {
+  for (const CUdevice_attribute attribute :
+       {CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+        CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED}) {
+    int supported = 0;
+    TPL_RETURN_IF_ERROR(TPL_CUDA_CALL(*gpu.driver, DeviceGetAttribute,
+                                      &supported, attribute, gpu.device));
+    if (supported == 0) {
+      return absl::UnimplementedError(
+          "the GPU cannot share memory by file descriptor");
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<SharedMemory> ExportMemory(const Gpu& gpu, size_t bytes) {
+  const Driver& driver = *gpu.driver;
+  const DeviceGuard guard(gpu);
+  TPL_RETURN_IF_ERROR(guard.status());
+  TPL_RETURN_IF_ERROR(CheckSupport(gpu));
+
+  CUmemAllocationProp properties = {};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.requestedHandleTypes = kHandleType;
+  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  properties.location.id = gpu.ordinal;
+  size_t unit = 0;
+  TPL_RETURN_IF_ERROR(TPL_CUDA_CALL(driver, MemGetAllocationGranularity, &unit,
+                                    &properties,
+                                    CU_MEM_ALLOC_GRANULARITY_MINIMUM));
+  bytes = (bytes + unit - 1) / unit * unit;
+
+  CUmemGenericAllocationHandle handle = 0;
+  TPL_RETURN_IF_ERROR(
+      TPL_CUDA_CALL(driver, MemCreate, &handle, bytes, &properties, 0));
+  const auto mapping = std::make_shared<Mapping>(gpu, handle, bytes);
+  TPL_RETURN_IF_ERROR(mapping->Map(CU_MEM_ACCESS_FLAGS_PROT_READWRITE));
+  int fd = -1;
+  TPL_RETURN_IF_ERROR(TPL_CUDA_CALL(driver, MemExportToShareableHandle, &fd,
+                                    handle, kHandleType, 0));
+  fcntl(fd, F_SETFD, FD_CLOEXEC);
+  return SharedMemory{{mapping, mapping->data()}, bytes, UniqueFd(fd)};
+}
+
+absl::StatusOr<std::shared_ptr<void>> ImportMemory(const Gpu& gpu,
+                                                   const UniqueFd& fd,
+                                                   size_t bytes) {
+  const DeviceGuard guard(gpu);
+  TPL_RETURN_IF_ERROR(guard.status());
+  TPL_RETURN_IF_ERROR(CheckSupport(gpu));
+  CUmemGenericAllocationHandle handle = 0;
+  TPL_RETURN_IF_ERROR(TPL_CUDA_CALL(
+      *gpu.driver, MemImportFromShareableHandle, &handle,
+      reinterpret_cast<void*>(static_cast<intptr_t>(fd.get())), kHandleType));
+  const auto mapping = std::make_shared<Mapping>(gpu, handle, bytes);
+  TPL_RETURN_IF_ERROR(mapping->Map(CU_MEM_ACCESS_FLAGS_PROT_READ));
+  return std::shared_ptr<void>(mapping, mapping->data());
+}
+
+}  // namespace tensorpipe_like::cuda

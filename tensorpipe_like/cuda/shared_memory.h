@@ -1,0 +1,24 @@
+// GPU memory that is shared by file descriptor, through CUDA's virtual memory
+// management. Unlike a legacy IPC handle, it outlives its maker, so a peer that
+// dies cannot fault this process's context.
+#ifndef TENSORPIPE_LIKE_CUDA_SHARED_MEMORY_H_
+#define TENSORPIPE_LIKE_CUDA_SHARED_MEMORY_H_
+
+#include <cstddef>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "tensorpipe_like/cuda/cuda_device_type.h"
+#include "tensorpipe_like/cuda/driver.h"
+
+namespace tensorpipe_like::cuda {
+
+absl::StatusOr<SharedMemory> ExportMemory(const Gpu& gpu, size_t bytes);
+
+absl::StatusOr<std::shared_ptr<void>> ImportMemory(const Gpu& gpu,
+                                                   const UniqueFd& fd,
+                                                   size_t bytes);
+
+}  // namespace tensorpipe_like::cuda
+
+#endif  // TENSORPIPE_LIKE_CUDA_SHARED_MEMORY_H_

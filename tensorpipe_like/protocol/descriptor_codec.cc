@@ -1,0 +1,110 @@
+#include "tensorpipe_like/protocol/descriptor_codec.h"
+
+#include <limits>
+
+#include "tensorpipe_like/protocol/frame.h"
+
+namespace tensorpipe_like::protocol {
+namespace {
+
+enum TensorFlag : uint64_t {
+  kBulk = 1,
+  kHasName = 2,
+  kHasMetadata = 4,
+  kHasSource = 8,  // Otherwise it is the CPU.
+  kHasTarget = 16,
+  kAllFlags = 31,
+};
+
+// Flags, code, bits, lanes and rank.
+constexpr size_t kMinTensorBytes = 5;
+
+void Assign(std::string& text, std::string_view value) {
+  value.empty() ? text.clear() : static_cast<void>(text.assign(value));
+}
+
+// Returns whether the tensor is bulk.
+bool DecodeTensor(WireReader& in, TensorDescriptor& tensor) {
+  const uint64_t flags = in.NumberUpTo(kAllFlags);
+  const auto has = [flags](TensorFlag flag) { return (flags & flag) != 0; };
+  tensor.dtype.code = static_cast<DType::Code>(in.NumberUpTo(0xff));
+  tensor.dtype.bits = in.NumberUpTo(0xff);
+  tensor.dtype.lanes = in.NumberUpTo(0xffff);
+  tensor.shape.resize(in.NumberUpTo(kMaxRank));
+  for (int64_t& size : tensor.shape) {
+    size = static_cast<int64_t>(
+        in.NumberUpTo(std::numeric_limits<int64_t>::max()));
+  }
+  Assign(tensor.name, has(kHasName) ? in.Bytes() : "");
+  Assign(tensor.metadata, has(kHasMetadata) ? in.Bytes() : "");
+  tensor.source_device = has(kHasSource) ? DecodeDevice(in) : Device::Cpu();
+  tensor.target_device.reset();
+  if (has(kHasTarget)) tensor.target_device = DecodeDevice(in);
+
+  const absl::StatusOr<size_t> size = ByteSize(tensor.dtype, tensor.shape);
+  tensor.byte_size = size.value_or(0);
+  if (!size.ok() || (has(kBulk) ? *size == 0 : *size > kMaxPayloadBytes)) {
+    in.Reject();
+  }
+  return has(kBulk);
+}
+
+}  // namespace
+
+void EncodeMessageHead(const Message& message, WireWriter& out) {
+  out.Bytes(message.metadata).Number(message.tensors.size());
+}
+
+void EncodeTensor(const Tensor& tensor, Device source, bool is_bulk,
+                  WireWriter& out) {
+  uint64_t flags = 0;
+  if (is_bulk) flags |= kBulk;
+  if (!tensor.name.empty()) flags |= kHasName;
+  if (!tensor.metadata.empty()) flags |= kHasMetadata;
+  if (!source.is_cpu()) flags |= kHasSource;
+  if (tensor.target_device.has_value()) flags |= kHasTarget;
+
+  const TensorView& view = tensor.view;
+  out.Number(flags)
+      .Number(static_cast<uint8_t>(view.dtype.code))
+      .Number(view.dtype.bits)
+      .Number(view.dtype.lanes)
+      .Number(view.shape.size());
+  for (const int64_t size : view.shape) out.Number(size);
+  if ((flags & kHasName) != 0) out.Bytes(tensor.name);
+  if ((flags & kHasMetadata) != 0) out.Bytes(tensor.metadata);
+  if ((flags & kHasSource) != 0) EncodeDevice(source, out);
+  if ((flags & kHasTarget) != 0) EncodeDevice(*tensor.target_device, out);
+}
+
+absl::Status DecodeMessage(std::string_view body, DecodedMessage& message) {
+  WireReader in(body);
+  Assign(message.descriptor.metadata, in.Bytes());
+  std::vector<TensorDescriptor>& tensors = message.descriptor.tensors;
+  tensors.resize(
+      in.NumberUpTo(std::min(kMaxTensors, in.remaining() / kMinTensorBytes)));
+  message.inline_tensors.clear();
+  message.bulk_tensors.clear();
+  message.inline_bytes = 0;
+  for (uint32_t i = 0; i < tensors.size() && in.ok(); ++i) {
+    if (DecodeTensor(in, tensors[i])) {
+      message.bulk_tensors.push_back(i);
+    } else if (tensors[i].byte_size > 0) {
+      message.inline_tensors.push_back(i);
+      message.inline_bytes += tensors[i].byte_size;
+    }
+  }
+  return in.ok() ? absl::OkStatus() : ProtocolError("a malformed descriptor");
+}
+
+void EncodeDevice(Device device, WireWriter& out) {
+  out.Bytes(device.ToString());
+}
+
+Device DecodeDevice(WireReader& in) {
+  const absl::StatusOr<Device> device = Device::Parse(in.Bytes());
+  if (!device.ok()) in.Reject();
+  return device.value_or(Device::Cpu());
+}
+
+}  // namespace tensorpipe_like::protocol

@@ -1,0 +1,40 @@
+// The body of a kMessage frame.
+#ifndef TENSORPIPE_LIKE_PROTOCOL_DESCRIPTOR_CODEC_H_
+#define TENSORPIPE_LIKE_PROTOCOL_DESCRIPTOR_CODEC_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "tensorpipe_like/message.h"
+#include "tensorpipe_like/wire.h"
+
+namespace tensorpipe_like::protocol {
+
+// A descriptor is the message's head, then one entry for each tensor.
+void EncodeMessageHead(const Message& message, WireWriter& out);
+
+// A bulk tensor's data waits for a fetch. The others' is the frame's payload.
+void EncodeTensor(const Tensor& tensor, Device source, bool is_bulk,
+                  WireWriter& out);
+
+struct DecodedMessage {
+  Descriptor descriptor;
+  std::vector<uint32_t> inline_tensors;  // Indices, without the empty tensors.
+  std::vector<uint32_t> bulk_tensors;
+  size_t inline_bytes = 0;
+};
+
+// Overwrites `message`, and reuses its memory.
+absl::Status DecodeMessage(std::string_view body, DecodedMessage& message);
+
+void EncodeDevice(Device device, WireWriter& out);
+
+// Rejects the input if it is not a device.
+Device DecodeDevice(WireReader& in);
+
+}  // namespace tensorpipe_like::protocol
+
+#endif  // TENSORPIPE_LIKE_PROTOCOL_DESCRIPTOR_CODEC_H_

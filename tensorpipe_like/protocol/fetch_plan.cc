@@ -1,0 +1,51 @@
+#include "tensorpipe_like/protocol/fetch_plan.h"
+
+#include <algorithm>
+
+#include "tensorpipe_like/status_macros.h"
+
+namespace tensorpipe_like::protocol {
+
+absl::StatusOr<FetchPlan> PlanFetch(const Incoming& message,
+                                    const ReceiveRequest& request,
+                                    LaneChooser& chooser) {
+  FetchPlan plan;
+  for (const uint32_t bulk_index : message.unfetched) {
+    const uint32_t tensor = message.bulk_tensors[bulk_index];
+    const Placement& target = request.PlacementOf(tensor);
+    const Route route = {message.descriptor.tensors[tensor].source_device,
+                         target.device};
+    TPL_ASSIGN_OR_RETURN(const uint64_t lane,
+                         chooser.Choose(route, target.memory.size));
+    if (lane == LaneChooser::kStillTrying) return FetchPlan();
+    auto transfer = std::find_if(
+        plan.begin(), plan.end(),
+        [lane](const TransferState& each) { return each.lane == lane; });
+    if (transfer == plan.end()) {
+      transfer = plan.insert(plan.end(), {.lane = lane});
+    }
+    transfer->tensors.push_back(bulk_index);
+    transfer->segments.push_back(target.memory);
+  }
+  return plan;
+}
+
+WireWriter EncodeFetch(uint64_t message_id, const TransferState& transfer) {
+  const std::vector<uint32_t>& tensors = transfer.tensors;
+  WireWriter runs;
+  uint64_t run_count = 0;
+  uint32_t last_end = 0;
+  for (size_t first = 0; first < tensors.size(); ++run_count) {
+    size_t end = first + 1;
+    while (end < tensors.size() && tensors[end] == tensors[end - 1] + 1) ++end;
+    runs.Number(tensors[first] - last_end).Number(end - first);
+    last_end = tensors[end - 1] + 1;
+    first = end;
+  }
+  WireWriter body;
+  body.Number(message_id).Number(transfer.id).Number(transfer.lane);
+  body.Number(run_count).Rest(runs.view());
+  return body;
+}
+
+}  // namespace tensorpipe_like::protocol

@@ -1,0 +1,29 @@
+#ifndef TENSORPIPE_LIKE_PROTOCOL_FETCH_PLAN_H_
+#define TENSORPIPE_LIKE_PROTOCOL_FETCH_PLAN_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tensorpipe_like/protocol/inbox.h"
+#include "tensorpipe_like/protocol/lane_chooser.h"
+#include "tensorpipe_like/protocol/lane_set.h"
+#include "tensorpipe_like/wire.h"
+
+namespace tensorpipe_like::protocol {
+
+// One transfer, still without its id, for each lane that a message takes.
+using FetchPlan = std::vector<TransferState>;
+
+// Groups `message.unfetched`, which is sorted and not empty, by lane. The plan
+// is empty while a channel is still being tried.
+absl::StatusOr<FetchPlan> PlanFetch(const Incoming& message,
+                                    const ReceiveRequest& request,
+                                    LaneChooser& chooser);
+
+// The body of a kFetch frame.
+WireWriter EncodeFetch(uint64_t message_id, const TransferState& transfer);
+
+}  // namespace tensorpipe_like::protocol
+
+#endif  // TENSORPIPE_LIKE_PROTOCOL_FETCH_PLAN_H_

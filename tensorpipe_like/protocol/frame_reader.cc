@@ -1,0 +1,131 @@
+#include "tensorpipe_like/protocol/frame_reader.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "absl/strings/str_cat.h"
+
+namespace tensorpipe_like::protocol {
+namespace {
+
+// Reading ahead saves calls, and costs a second copy of the payload it catches.
+constexpr size_t kCostlyLookahead = size_t{8} << 10;
+constexpr size_t kCheapLookahead = 256;
+
+constexpr size_t kMaxScatter = 256;
+
+// A body's buffer grows with the bytes that really come.
+constexpr size_t kMaxBufferedRead = size_t{256} << 10;
+
+}  // namespace
+
+FrameReader::FrameReader(Connection& connection)
+    : connection_(connection),
+      lookahead_(connection.traits().costly_calls ? kCostlyLookahead
+                                                  : kCheapLookahead) {}
+
+FrameReader::Event FrameReader::Next() {
+  if (!error_.ok()) return Event::kError;
+  return payload_left_ > 0 ? FinishPayload() : NextFrame();
+}
+
+void FrameReader::ReadPayloadInto(Segments target) {
+  target_.assign(target.begin(), target.end());
+  target_cursor_ = SegmentCursor(target_);
+}
+
+void FrameReader::Trim() {
+  buffer_.FreeIfEmpty();
+  if (target_cursor_.done()) target_ = std::vector<Segment>();
+}
+
+FrameReader::Event FrameReader::NextFrame() {
+  while (buffer_.size() < sizeof(FrameHeader)) {
+    if (!Fill(lookahead_)) return Stalled();
+  }
+  FrameHeader header;
+  std::memcpy(&header, buffer_.data(), sizeof header);
+  error_ = CheckHeader(header);
+  if (!error_.ok()) return Event::kError;
+
+  const size_t size = sizeof header + header.body_size;
+  while (buffer_.size() < size) {
+    const size_t missing = size - buffer_.size();
+    if (!Fill(std::clamp(missing, lookahead_, kMaxBufferedRead))) {
+      return Stalled();
+    }
+  }
+  frame_ = {header.type,
+            {buffer_.data() + sizeof header, header.body_size},
+            header.payload_size};
+  buffer_.Consume(size);
+  payload_left_ = header.payload_size;
+  target_cursor_ = {};
+  return Event::kFrame;
+}
+
+FrameReader::Event FrameReader::FinishPayload() {
+  while (true) {
+    const size_t buffered = std::min(buffer_.size(), payload_left_);
+    target_cursor_.Take(buffered, [this](Segment piece, size_t offset) {
+      std::memcpy(piece.data, buffer_.data() + offset, piece.size);
+    });
+    buffer_.Consume(buffered);
+    payload_left_ -= buffered;
+    if (payload_left_ == 0) return Event::kPayloadEnd;
+
+    const bool dropping = target_cursor_.done();
+    if (!Fill(dropping ? std::min(payload_left_, kMaxBufferedRead)
+                       : lookahead_)) {
+      return Stalled();
+    }
+  }
+}
+
+absl::Status FrameReader::CheckHeader(const FrameHeader& header) const {
+  if (in_handshake_ &&
+      (header.type != FrameType::kHello || header.body_size > kMaxHelloBytes ||
+       header.payload_size > 0)) {
+    return ProtocolError("the peer does not speak tensorpipe_like's protocol");
+  }
+  if (header.body_size > kMaxBodyBytes ||
+      header.payload_size > kMaxPayloadBytes) {
+    return ProtocolError(absl::StrCat("a frame of ", header.body_size, " + ",
+                                      header.payload_size,
+                                      " bytes is over the limit"));
+  }
+  return absl::OkStatus();
+}
+
+bool FrameReader::Fill(size_t buffered) {
+  if (budget_ == 0) return false;
+  scatter_.clear();
+  size_t direct = 0;
+  SegmentCursor ahead = target_cursor_;
+  while (!ahead.done() && direct < kBatchBytes &&
+         scatter_.size() < kMaxScatter) {
+    scatter_.push_back(ahead.Next(kBatchBytes - direct));
+    direct += scatter_.back().size;
+  }
+  size_t wanted = direct;
+  if (ahead.done()) {
+    scatter_.push_back(buffer_.Reserve(buffered));
+    wanted += buffered;
+  }
+
+  const absl::StatusOr<size_t> read = connection_.Read(scatter_);
+  if (!read.ok()) {
+    error_ = read.status();
+    return false;
+  }
+  // After a short read, another would only find the connection empty.
+  budget_ = *read < wanted ? 0 : budget_ - std::min(budget_, *read);
+  bytes_read_ += *read;
+  direct = std::min(direct, *read);
+  target_cursor_.Skip(direct);
+  payload_left_ -= direct;
+  buffer_.Extend(*read - direct);
+  return *read > 0;
+}
+
+}  // namespace tensorpipe_like::protocol

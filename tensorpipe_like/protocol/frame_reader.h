@@ -1,0 +1,76 @@
+#ifndef TENSORPIPE_LIKE_PROTOCOL_FRAME_READER_H_
+#define TENSORPIPE_LIKE_PROTOCOL_FRAME_READER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "tensorpipe_like/protocol/byte_buffer.h"
+#include "tensorpipe_like/protocol/frame.h"
+#include "tensorpipe_like/segment.h"
+#include "tensorpipe_like/transport.h"
+
+namespace tensorpipe_like::protocol {
+
+// Cuts a connection's bytes into frames, and reads payloads straight into their
+// targets.
+class FrameReader {
+ public:
+  enum class Event {
+    kNone,        // The batch is over.
+    kFrame,       // See frame().
+    kPayloadEnd,  // The payload of the last frame, which had one, is complete.
+    kError,       // See error().
+  };
+
+  explicit FrameReader(Connection& connection);
+
+  // Until this is called only small kHello frames pass.
+  void EndHandshake() { in_handshake_ = false; }
+
+  // A batch ends when the connection runs dry, or after a bounded number of
+  // bytes, so that one pipe cannot keep the loop to itself.
+  void StartBatch() { budget_ = kBatchBytes; }
+  Event Next();
+
+  // Valid until the next call of Next().
+  const Frame& frame() const { return frame_; }
+  const absl::Status& error() const { return error_; }
+
+  // Where the rest of the current frame's payload goes. By default, and with no
+  // segments, it is dropped.
+  void ReadPayloadInto(Segments target);
+
+  uint64_t bytes_read() const { return bytes_read_; }
+  void Trim();
+
+ private:
+  static constexpr size_t kBatchBytes = size_t{512} << 10;
+
+  Event NextFrame();
+  Event FinishPayload();
+  absl::Status CheckHeader(const FrameHeader& header) const;
+
+  // Reads into the payload's target, if any, and then up to `buffered` bytes
+  // into the buffer. False if nothing came.
+  bool Fill(size_t buffered);
+  Event Stalled() const { return error_.ok() ? Event::kNone : Event::kError; }
+
+  Connection& connection_;
+  const size_t lookahead_;
+  bool in_handshake_ = true;
+  ByteBuffer buffer_;
+  Frame frame_;
+  size_t payload_left_ = 0;
+  std::vector<Segment> target_;
+  SegmentCursor target_cursor_;
+  std::vector<Segment> scatter_;
+  size_t budget_ = 0;
+  uint64_t bytes_read_ = 0;
+  absl::Status error_;
+};
+
+}  // namespace tensorpipe_like::protocol
+
+#endif  // TENSORPIPE_LIKE_PROTOCOL_FRAME_READER_H_

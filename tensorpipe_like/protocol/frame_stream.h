@@ -1,0 +1,40 @@
+#ifndef TENSORPIPE_LIKE_PROTOCOL_FRAME_STREAM_H_
+#define TENSORPIPE_LIKE_PROTOCOL_FRAME_STREAM_H_
+
+#include <memory>
+#include <utility>
+
+#include "tensorpipe_like/protocol/frame_reader.h"
+#include "tensorpipe_like/protocol/frame_writer.h"
+#include "tensorpipe_like/transport.h"
+
+namespace tensorpipe_like::protocol {
+
+// A connection with its framing. It passes from the handshake to the session,
+// with whatever has been read ahead.
+struct FrameStream {
+  explicit FrameStream(std::unique_ptr<Connection> opened)
+      : connection(std::move(opened)),
+        traits(connection->traits()),
+        reader(*connection),
+        writer(*connection) {}
+
+  // Afterwards writes are dropped, and the reader must not be asked for frames.
+  void Close() {
+    writer.Shut(absl::CancelledError("the connection is closed"));
+    connection.reset();
+  }
+
+  uint64_t bytes_moved() const {
+    return reader.bytes_read() + writer.bytes_written();
+  }
+
+  std::unique_ptr<Connection> connection;
+  const ConnectionTraits traits;
+  FrameReader reader;
+  FrameWriter writer;
+};
+
+}  // namespace tensorpipe_like::protocol
+
+#endif  // TENSORPIPE_LIKE_PROTOCOL_FRAME_STREAM_H_

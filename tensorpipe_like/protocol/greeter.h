@@ -1,0 +1,42 @@
+#ifndef TENSORPIPE_LIKE_PROTOCOL_GREETER_H_
+#define TENSORPIPE_LIKE_PROTOCOL_GREETER_H_
+
+#include <functional>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "tensorpipe_like/event_loop.h"
+#include "tensorpipe_like/protocol/frame_stream.h"
+#include "tensorpipe_like/protocol/hello.h"
+
+namespace tensorpipe_like::protocol {
+
+// Exchanges Hello frames on a new connection.
+class Greeter final : private Poller {
+ public:
+  // Gets each Hello, or the error after which there are none. It may destroy
+  // the greeter.
+  using Handler = std::function<void(absl::StatusOr<Hello>)>;
+
+  Greeter(EventLoop& loop, std::unique_ptr<Connection> connection,
+          Handler handler);
+
+  void Send(const Hello& hello);
+
+  const ConnectionTraits& traits() const { return stream_->traits; }
+
+  // Ends the greeter's work. The new owner must set the wake handler.
+  std::unique_ptr<FrameStream> Release();
+
+ private:
+  bool Poll() override;
+  bool Rest() override;
+
+  std::unique_ptr<FrameStream> stream_;
+  Handler handler_;
+  std::unique_ptr<PollerWatch> watch_;
+};
+
+}  // namespace tensorpipe_like::protocol
+
+#endif  // TENSORPIPE_LIKE_PROTOCOL_GREETER_H_

@@ -1,0 +1,120 @@
+#include "tensorpipe_like/protocol/hello.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "absl/strings/str_format.h"
+#include "tensorpipe_like/protocol/frame.h"
+#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/wire.h"
+
+namespace tensorpipe_like::protocol {
+namespace {
+
+// A field is a tag and a byte string. An odd tag is critical: a reader that
+// does not know it must give up.
+enum Tag : uint64_t {
+  kVersions = 1,
+  kName = 2,
+  kCreditBytes = 4,
+  kPeerTimeoutMs = 6,
+  kOffer = 8,
+  kToken = 10,
+  kRefused = 12,
+  kRefusal = 14,
+};
+
+constexpr uint64_t kMaxNumber = std::numeric_limits<uint32_t>::max();
+
+// False for a tag that this version does not know.
+bool DecodeField(uint64_t tag, WireReader& value, Hello& hello) {
+  switch (tag) {
+    case kVersions:
+      hello.oldest_version = value.NumberUpTo(kMaxNumber);
+      hello.newest_version = value.NumberUpTo(kMaxNumber);
+      return true;
+    case kName:
+      hello.name = value.Rest();
+      return true;
+    case kCreditBytes:
+      hello.credit_bytes = std::max<uint64_t>(value.Number(), 1);
+      return true;
+    case kPeerTimeoutMs:
+      hello.peer_timeout =
+          absl::Milliseconds(std::min(value.Number(), kMaxNumber));
+      return true;
+    case kOffer:
+      hello.offers.push_back(
+          {std::string(value.Bytes()), std::string(value.Bytes())});
+      return true;
+    case kToken:
+      hello.token = value.Rest();
+      return true;
+    case kRefused:
+      hello.refused.push_back(
+          {Printable(value.Bytes()), Printable(value.Bytes())});
+      return true;
+    case kRefusal:
+      hello.refusal = Printable(value.Rest());
+      return true;
+    default:
+      return false;
+  }
+}
+
+}  // namespace
+
+std::string EncodeHello(const Hello& hello) {
+  WireWriter out;
+  const auto field = [&out](Tag tag, std::string_view value) {
+    if (!value.empty()) out.Number(tag).Bytes(value);
+  };
+  field(kVersions, WireWriter()
+                       .Number(hello.oldest_version)
+                       .Number(hello.newest_version)
+                       .view());
+  field(kName, hello.name);
+  field(kCreditBytes, WireWriter().Number(hello.credit_bytes).view());
+  if (hello.peer_timeout != absl::InfiniteDuration()) {
+    const int64_t milliseconds = absl::ToInt64Milliseconds(hello.peer_timeout);
+    field(kPeerTimeoutMs, WireWriter().Number(milliseconds).view());
+  }
+  for (const auto& [name, address] : hello.offers) {
+    field(kOffer, WireWriter().Bytes(name).Bytes(address).view());
+  }
+  field(kToken, hello.token);
+  for (const auto& [name, reason] : hello.refused) {
+    field(kRefused, WireWriter().Bytes(name).Bytes(reason).view());
+  }
+  field(kRefusal, hello.refusal);
+  return std::string(out.view());
+}
+
+absl::StatusOr<Hello> DecodeHello(std::string_view body) {
+  Hello hello = {.oldest_version = 0, .newest_version = 0};
+  for (WireReader in(body); in.remaining() > 0;) {
+    const uint64_t tag = in.Number();
+    WireReader value(in.Bytes());
+    const bool known = DecodeField(tag, value, hello);
+    if (!in.ok() || !value.ok()) {
+      return ProtocolError("the peer's handshake is malformed");
+    }
+    if (!known && tag % 2 == 1) {
+      return absl::UnimplementedError(absl::StrFormat(
+          "the peer needs handshake field %d, which this release does not know",
+          tag));
+    }
+  }
+  return hello;
+}
+
+absl::StatusOr<uint32_t> CommonVersion(const Hello& peer) {
+  const uint32_t version = std::min(peer.newest_version, kNewestVersion);
+  if (version >= std::max(peer.oldest_version, kOldestVersion)) return version;
+  return absl::UnimplementedError(absl::StrFormat(
+      "no common wire version: one end speaks %d to %d, the other %d to %d",
+      kOldestVersion, kNewestVersion, peer.oldest_version,
+      peer.newest_version));
+}
+
+}  // namespace tensorpipe_like::protocol

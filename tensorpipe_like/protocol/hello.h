@@ -1,0 +1,54 @@
+#ifndef TENSORPIPE_LIKE_PROTOCOL_HELLO_H_
+#define TENSORPIPE_LIKE_PROTOCOL_HELLO_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "tensorpipe_like/pipe_info.h"
+
+namespace tensorpipe_like::protocol {
+
+inline constexpr uint32_t kOldestVersion = 1;
+inline constexpr uint32_t kNewestVersion = 1;
+
+// An invitation to move to a better transport.
+struct TransportOffer {
+  std::string name = {};
+  std::string address = {};
+};
+
+// The body of each of the handshake's three frames: the connector's greeting,
+// the listener's answer, and the connector's confirmation.
+struct Hello {
+  uint32_t oldest_version = kOldestVersion;
+  uint32_t newest_version = kNewestVersion;
+  std::string name = {};
+  uint64_t credit_bytes = 1;
+  absl::Duration peer_timeout = absl::InfiniteDuration();
+  std::vector<TransportOffer> offers = {};
+
+  // In an answer it goes with the offers, and the connector repeats it in its
+  // greeting on the offered transport.
+  std::string token = {};
+
+  std::vector<RefusedTransport> refused = {};
+
+  // If not empty, why the handshake ends here.
+  std::string refusal = {};
+};
+
+std::string EncodeHello(const Hello& hello);
+
+// Ignores unknown fields, unless they are marked as critical.
+absl::StatusOr<Hello> DecodeHello(std::string_view body);
+
+// The newest version that both this library and `peer` speak.
+absl::StatusOr<uint32_t> CommonVersion(const Hello& peer);
+
+}  // namespace tensorpipe_like::protocol
+
+#endif  // TENSORPIPE_LIKE_PROTOCOL_HELLO_H_

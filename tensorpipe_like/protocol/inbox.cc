@@ -1,0 +1,63 @@
+#include "tensorpipe_like/protocol/inbox.h"
+
+#include "tensorpipe_like/status_macros.h"
+
+namespace tensorpipe_like::protocol {
+namespace {
+
+constexpr size_t kMaxSpareMessages = 128;
+
+}  // namespace
+
+absl::StatusOr<Incoming*> Inbox::Add(const Frame& frame) {
+  if (spare_.empty()) spare_.emplace_front();
+  Incoming& message = spare_.front();
+  TPL_RETURN_IF_ERROR(DecodeMessage(frame.body, message));
+  if (message.inline_bytes != frame.payload_size) {
+    return ProtocolError("a message's payload does not fit its descriptor");
+  }
+  const uint64_t cost = CreditCost(frame.body.size(), frame.payload_size,
+                                   message.descriptor.tensors.size());
+  if (!credit_.Charge(cost)) return ProtocolError("a message without credit");
+
+  IncomingState& state = message;
+  state = {.id = next_id_++,
+           .cost = cost,
+           .payload_arrived = frame.payload_size == 0,
+           .committed = message.bulk_tensors.empty(),
+           .lost = {}};
+  message.payload.Clear();
+  message.unfetched.clear();
+  message.position = spare_.begin();
+  queue_.splice(queue_.end(), spare_, message.position);
+  if (!message.committed) by_id_.emplace(message.id, &message);
+  return &message;
+}
+
+Incoming* Inbox::Find(uint64_t id) {
+  const auto found = by_id_.find(id);
+  return found == by_id_.end() ? nullptr : found->second;
+}
+
+void Inbox::Dequeue(Incoming& message) {
+  if (!std::exchange(message.queued, false)) return;
+  held_.splice(held_.end(), queue_, message.position);
+  if (const uint64_t amount = credit_.Release(message.cost); amount > 0) {
+    link_.Send(FrameType::kCredit, WireWriter().Number(amount));
+  }
+}
+
+void Inbox::Claim(Incoming& message) {
+  Dequeue(message);
+  message.claimed = true;
+  by_id_.emplace(message.id, &message);
+}
+
+void Inbox::Remove(Incoming& message) {
+  Dequeue(message);
+  if (!by_id_.empty()) by_id_.erase(message.id);
+  spare_.splice(spare_.begin(), held_, message.position);
+  if (spare_.size() > kMaxSpareMessages) spare_.pop_back();
+}
+
+}  // namespace tensorpipe_like::protocol

@@ -1,0 +1,115 @@
+#include "tensorpipe_like/protocol/lane_chooser.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "tensorpipe_like/text.h"
+
+namespace tensorpipe_like::protocol {
+
+void LaneChooser::TryAll(const Route& route) {
+  for (Candidate& candidate : CandidatesFor(route)) {
+    if (candidate.state == State::kUntried) Try(candidate);
+  }
+}
+
+bool LaneChooser::trying() const {
+  return std::any_of(
+      candidates_.begin(), candidates_.end(),
+      [](const Candidate& each) { return each.state == State::kTrying; });
+}
+
+absl::StatusOr<uint64_t> LaneChooser::Choose(const Route& route, size_t bytes) {
+  const absl::Span<Candidate> candidates = CandidatesFor(route);
+  for (const bool by_size : {true, false}) {
+    for (Candidate& candidate : candidates) {
+      if (by_size && bytes < candidate.traits.min_bytes) continue;
+      if (candidate.state == State::kUntried) Try(candidate);
+      if (candidate.state == State::kReady) return candidate.lane;
+      if (candidate.state == State::kTrying) return kStillTrying;
+    }
+  }
+  return verdicts_.CheckUsable(route);
+}
+
+void LaneChooser::OnReady(uint64_t lane, const std::string& remark) {
+  Candidate* candidate = FindLive(lane);
+  if (candidate == nullptr || candidate->state != State::kTrying) return;
+  Decide(*candidate, State::kReady, remark);
+}
+
+void LaneChooser::OnFailed(uint64_t lane, const std::string& reason) {
+  Candidate* candidate = FindLive(lane);
+  if (candidate == nullptr) return;
+  if (candidate->state == State::kReady) {
+    link_.Log(LogLevel::kWarning,
+              absl::StrCat(candidate->channel->name,
+                           " failed, and is no longer used: ", reason));
+  }
+  lanes_.Close(lane);
+  Decide(*candidate, State::kRefused, reason);
+}
+
+void LaneChooser::CloseIdleLanes() {
+  for (Candidate& candidate : candidates_) {
+    if (candidate.state != State::kReady || !candidate.traits.close_when_idle) {
+      continue;
+    }
+    candidate.state = State::kUntried;
+    lanes_.Close(candidate.lane);
+    link_.Send(FrameType::kCloseLane, WireWriter().Number(candidate.lane));
+  }
+}
+
+absl::Span<LaneChooser::Candidate> LaneChooser::CandidatesFor(
+    const Route& route) {
+  const Entries<Channel>& channels = link_.paths->ChannelsFor(route);
+  size_t first = 0;
+  while (first < candidates_.size() && candidates_[first].route != route)
+    ++first;
+  if (first == candidates_.size()) {
+    for (size_t rank = 0; rank < channels.size(); ++rank) {
+      const auto& channel = channels[rank];
+      candidates_.push_back({route, rank, &channel, channel.backend->traits()});
+      if (!channel.status.ok()) {
+        Decide(candidates_.back(), State::kRefused, MessageOf(channel.status));
+      }
+    }
+  }
+  return absl::MakeSpan(candidates_).subspan(first, channels.size());
+}
+
+LaneChooser::Candidate* LaneChooser::FindLive(uint64_t lane) {
+  for (Candidate& candidate : candidates_) {
+    if (candidate.lane == lane && (candidate.state == State::kTrying ||
+                                   candidate.state == State::kReady)) {
+      return &candidate;
+    }
+  }
+  return nullptr;
+}
+
+void LaneChooser::Try(Candidate& candidate) {
+  candidate.lane = ++last_lane_;
+  candidate.state = State::kTrying;
+  const absl::Status status =
+      lanes_.Open(candidate.lane, *candidate.channel, candidate.route);
+  if (!status.ok()) Decide(candidate, State::kRefused, MessageOf(status));
+}
+
+void LaneChooser::Decide(Candidate& candidate, State state,
+                         const std::string& detail) {
+  candidate.state = state;
+  const Verdict verdict = {.lane = candidate.lane,
+                           .rank = candidate.rank,
+                           .info = {.name = candidate.channel->name,
+                                    .source = candidate.route.source,
+                                    .target = candidate.route.target,
+                                    .usable = state == State::kReady,
+                                    .detail = detail,
+                                    .min_bytes = candidate.traits.min_bytes}};
+  link_.Send(FrameType::kLaneVerdict, EncodeVerdict(verdict));
+  verdicts_.Record(verdict);
+}
+
+}  // namespace tensorpipe_like::protocol

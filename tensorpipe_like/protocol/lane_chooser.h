@@ -1,0 +1,67 @@
+#ifndef TENSORPIPE_LIKE_PROTOCOL_LANE_CHOOSER_H_
+#define TENSORPIPE_LIKE_PROTOCOL_LANE_CHOOSER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "tensorpipe_like/channel.h"
+#include "tensorpipe_like/protocol/lane_set.h"
+#include "tensorpipe_like/protocol/link.h"
+#include "tensorpipe_like/protocol/verdicts.h"
+
+namespace tensorpipe_like::protocol {
+
+// The receiver's table from (route, size) to lane, filled in by trying channels
+// with the peer. The receiver chooses because only it knows both devices.
+class LaneChooser {
+ public:
+  static constexpr uint64_t kStillTrying = 0;
+
+  LaneChooser(Link& link, LaneSet& lanes, Verdicts& verdicts)
+      : link_(link), lanes_(lanes), verdicts_(verdicts) {}
+
+  // Tries every channel of a route at once.
+  void TryAll(const Route& route);
+  bool trying() const;
+
+  // The lane for a tensor, or kStillTrying until the next verdict. Channels are
+  // tried one by one, as far as needed.
+  absl::StatusOr<uint64_t> Choose(const Route& route, size_t bytes);
+
+  void OnReady(uint64_t lane, const std::string& remark);
+  void OnFailed(uint64_t lane, const std::string& reason);
+
+  // Closes the costly lanes. Not while they have transfers.
+  void CloseIdleLanes();
+
+ private:
+  enum class State { kUntried, kTrying, kReady, kRefused };
+
+  struct Candidate {
+    Route route;
+    uint64_t rank = 0;
+    const Registry<Channel>::Entry* channel = nullptr;
+    ChannelTraits traits = {};
+    State state = State::kUntried;
+    uint64_t lane = 0;
+  };
+
+  absl::Span<Candidate> CandidatesFor(const Route& route);
+  Candidate* FindLive(uint64_t lane);
+  void Try(Candidate& candidate);
+  void Decide(Candidate& candidate, State state, const std::string& detail);
+
+  Link& link_;
+  LaneSet& lanes_;
+  Verdicts& verdicts_;
+  std::vector<Candidate> candidates_;  // A route's lie together, best first.
+  uint64_t last_lane_ = 0;
+};
+
+}  // namespace tensorpipe_like::protocol
+
+#endif  // TENSORPIPE_LIKE_PROTOCOL_LANE_CHOOSER_H_

@@ -1,0 +1,277 @@
+#include "tensorpipe_like/protocol/lane_set.h"
+
+#include <utility>
+
+#include "tensorpipe_like/protocol/descriptor_codec.h"
+#include "tensorpipe_like/status_macros.h"
+
+namespace tensorpipe_like::protocol {
+
+static_assert(LaneHost::kMaxPayload <= kMaxPayloadBytes);
+
+class LaneSet::End final : public LaneHost {
+ public:
+  End(LaneSet& set, uint64_t lane_id, const Route& lane_route)
+      : id(lane_id), route(lane_route), set_(set) {}
+  ~End() override {
+    broken = true;
+    ReleasePayload();
+    lane.reset();
+  }
+
+  void SendNote(std::string_view note) override {
+    if (broken) return;
+    if (lane == nullptr) return early_notes.push_back(std::string(note));
+    set_.link_.Send(set_.role_ == Role::kSender ? FrameType::kSenderNote
+                                                : FrameType::kReceiverNote,
+                    WireWriter().Number(id).Rest(note));
+    set_.link_.Wake();
+  }
+
+  void SendPayload(std::string_view note, Segments segments) override {
+    if (broken) return;
+    const size_t size = TotalSize(segments);
+    if (set_.role_ != Role::kSender || !payload.empty() || size == 0 ||
+        size > kMaxPayload) {
+      return Fail(absl::InternalError("the channel misused SendPayload()"));
+    }
+    payload_body = WireWriter().Number(id).Rest(note);
+    payload.assign(segments.begin(), segments.end());
+    set_.with_payload_.push_back(this);
+    set_.Schedule();
+  }
+
+  void ReleasePayload() override {
+    payload.clear();
+    std::erase(set_.with_payload_, this);
+    if (set_.borrower_ == this) {
+      set_.borrower_ = nullptr;
+      set_.link_.stream->writer.GiveBack();
+    }
+    if (set_.filling_ == this) {
+      set_.filling_ = nullptr;
+      set_.link_.stream->reader.ReadPayloadInto({});
+    }
+  }
+
+  absl::StatusOr<uint64_t> SendFd(int fd) override {
+    if (broken) return absl::CancelledError("the lane is closed");
+    return set_.link_.stream->connection->SendFd(fd);
+  }
+
+  absl::StatusOr<UniqueFd> TakeFd(uint64_t ticket) override {
+    if (broken) return absl::CancelledError("the lane is closed");
+    return set_.link_.stream->connection->TakeFd(ticket);
+  }
+
+  void Ready(std::string_view remark) override {
+    set_.Report([&set = set_, lane_id = id, text = std::string(remark)] {
+      if (set.FindOpen(lane_id) != nullptr)
+        set.owner_.OnLaneReady(lane_id, text);
+    });
+  }
+
+  void Fail(const absl::Status& reason) override {
+    if (std::exchange(broken, true)) return;
+    set_.Report([&set = set_, lane_id = id, reason] {
+      if (set.FindOpen(lane_id) == nullptr) return;
+      set.Close(lane_id);
+      set.owner_.OnLaneFailed(lane_id, reason);
+    });
+  }
+
+  void Finish(uint64_t transfer_id) override {
+    const auto found = set_.transfers_.find(transfer_id);
+    if (found == set_.transfers_.end() || found->second.lane != id ||
+        std::exchange(found->second.finished, true)) {
+      return Fail(absl::InternalError("the channel misused Finish()"));
+    }
+    found->second.abandoned |= broken;
+    set_.Report([&set = set_, transfer_id] { set.EndTransfer(transfer_id); });
+  }
+
+  void RequestWork() override {
+    wants_work = true;
+    set_.Schedule();
+  }
+
+  const uint64_t id;
+  const Route route;
+  std::unique_ptr<Lane> lane;
+  size_t transfer_count = 0;
+  bool broken = false;  // It has failed or is closed, and exchanges no notes.
+  bool closed = false;
+  bool wants_work = false;
+  std::vector<std::string> early_notes;  // Sent before the peer knew the lane.
+  WireWriter payload_body;
+  std::vector<Segment> payload;
+
+ private:
+  LaneSet& set_;
+};
+
+LaneSet::LaneSet(Role role, Link& link, Owner& owner)
+    : role_(role), link_(link), owner_(owner) {}
+
+LaneSet::~LaneSet() = default;
+
+absl::Status LaneSet::Open(uint64_t lane,
+                           const Registry<Channel>::Entry& channel,
+                           const Route& route) {
+  TPL_RETURN_IF_ERROR(channel.status);
+  if (ends_.contains(lane)) {
+    return absl::InvalidArgumentError("the lane's number is taken");
+  }
+  const bool sends = role_ == Role::kSender;
+  TPL_ASSIGN_OR_RETURN(
+      auto type, link_.paths->TypeOf(sends ? route.source : route.target));
+  auto end = std::make_unique<End>(*this, lane, route);
+  const LaneRequest request = {route, *end, link_.loop, link_.stream->traits,
+                               std::move(type)};
+  TPL_ASSIGN_OR_RETURN(end->lane, sends
+                                      ? channel.backend->OpenSender(request)
+                                      : channel.backend->OpenReceiver(request));
+  if (end->lane == nullptr) return absl::InternalError("the lane is null");
+  if (!sends) {
+    WireWriter body;
+    body.Number(lane).Bytes(channel.name);
+    EncodeDevice(route.source, body);
+    EncodeDevice(route.target, body);
+    link_.Send(FrameType::kOpenLane, body);
+  }
+  for (const std::string& note : std::exchange(end->early_notes, {})) {
+    end->SendNote(note);
+  }
+  ends_.emplace(lane, std::move(end));
+  return absl::OkStatus();
+}
+
+const Route* LaneSet::RouteOf(uint64_t lane) const {
+  const End* end = FindOpen(lane);
+  return end == nullptr ? nullptr : &end->route;
+}
+
+void LaneSet::Close(uint64_t lane) {
+  End* end = FindOpen(lane);
+  if (end == nullptr) return;
+  end->closed = end->broken = true;
+  end->ReleasePayload();
+  for (const auto& [id, transfer] : transfers_) {
+    if (transfer.lane == lane) Cancel(id);
+  }
+  Schedule();
+}
+
+void LaneSet::CloseAll() {
+  for (const auto& entry : ends_) Close(entry.first);
+}
+
+void LaneSet::Start(TransferState transfer) {
+  End& end = *ends_.at(transfer.lane);
+  ++end.transfer_count;
+  transfer.bytes = TotalSize(transfer.segments);
+  transfer.request->transfers.push_back(transfer.id);
+  const uint64_t id = transfer.id;
+  const TransferState& stored = transfers_[id] = std::move(transfer);
+  end.lane->Start({id, stored.segments, stored.bytes});
+}
+
+void LaneSet::Cancel(uint64_t transfer_id) {
+  TransferState& transfer = transfers_.at(transfer_id);
+  if (transfer.finished || std::exchange(transfer.abandoned, true)) return;
+  ends_.at(transfer.lane)->lane->Cancel(transfer_id);
+}
+
+absl::Status LaneSet::OnNoteFrame(const Frame& frame) {
+  WireReader in(frame.body);
+  End* end = FindOpen(in.Number());
+  if (!in.ok()) return ProtocolError("a note without a lane");
+  if (end == nullptr || end->broken) return absl::OkStatus();
+  if (frame.payload_size == 0) {
+    const absl::Status status = end->lane->OnNote(in.Rest());
+    if (!status.ok()) end->Fail(status);
+    return absl::OkStatus();
+  }
+  const auto target = end->lane->OnPayload(in.Rest(), frame.payload_size);
+  if (!target.ok()) {
+    end->Fail(target.status());
+  } else if (TotalSize(*target) == frame.payload_size) {
+    filling_ = end;
+    link_.stream->reader.ReadPayloadInto(*target);
+  } else if (!target->empty()) {
+    end->Fail(absl::InvalidArgumentError("a payload of the wrong size"));
+  }
+  return absl::OkStatus();
+}
+
+void LaneSet::OnPayloadEnd() {
+  if (End* end = std::exchange(filling_, nullptr))
+    end->lane->OnPayloadReceived();
+}
+
+void LaneSet::OnPeerReady(uint64_t lane) {
+  if (End* end = FindOpen(lane)) end->lane->OnReady();
+}
+
+LaneSet::End* LaneSet::FindOpen(uint64_t lane) const {
+  const auto found = ends_.find(lane);
+  if (found == ends_.end() || found->second->closed) return nullptr;
+  return found->second.get();
+}
+
+void LaneSet::Schedule() {
+  pending_ = true;
+  link_.Wake();
+}
+
+void LaneSet::Report(std::function<void()> report) {
+  reports_.push_back(std::move(report));
+  Schedule();
+}
+
+bool LaneSet::AdvanceLanes() {
+  if (!std::exchange(pending_, false)) {
+    // Only a payload is under way.
+    if (!WritePayloads()) return false;
+  } else {
+    for (const auto& [id, end] : ends_) {
+      if (std::exchange(end->wants_work, false)) end->lane->Work();
+    }
+    WritePayloads();
+  }
+  while (!reports_.empty()) {
+    for (const auto& report : std::exchange(reports_, {})) report();
+  }
+  std::erase_if(ends_, [](const auto& entry) {
+    return entry.second->closed && entry.second->transfer_count == 0;
+  });
+  return true;
+}
+
+bool LaneSet::WritePayloads() {
+  FrameWriter& writer = link_.stream->writer;
+  if (borrower_ == nullptr) {
+    if (with_payload_.empty()) return false;
+    borrower_ = with_payload_.front();
+    with_payload_.erase(with_payload_.begin());
+    writer.Borrow(FrameType::kSenderNote, borrower_->payload_body.view(),
+                  borrower_->payload);
+  }
+  writer.Flush();
+  if (writer.borrowing() || !writer.error().ok()) return false;
+  End& end = *std::exchange(borrower_, nullptr);
+  end.payload.clear();
+  end.lane->OnPayloadSent();
+  if (!with_payload_.empty()) Schedule();
+  return true;
+}
+
+void LaneSet::EndTransfer(uint64_t id) {
+  const auto node = transfers_.extract(id);
+  const TransferState& transfer = node.mapped();
+  --ends_.at(transfer.lane)->transfer_count;
+  std::erase(transfer.request->transfers, id);
+  owner_.OnTransferEnded(transfer);
+}
+
+}  // namespace tensorpipe_like::protocol

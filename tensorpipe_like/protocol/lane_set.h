@@ -1,0 +1,107 @@
+#ifndef TENSORPIPE_LIKE_PROTOCOL_LANE_SET_H_
+#define TENSORPIPE_LIKE_PROTOCOL_LANE_SET_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "tensorpipe_like/channel.h"
+#include "tensorpipe_like/protocol/link.h"
+#include "tensorpipe_like/protocol/request.h"
+
+namespace tensorpipe_like::protocol {
+
+struct TransferState {
+  uint64_t id = 0;
+  uint64_t lane = 0;
+  Request* request = nullptr;
+  std::vector<uint32_t> tensors = {};  // Indices among the message's bulk ones.
+  std::vector<Segment> segments = {};
+  size_t bytes = 0;
+  bool abandoned = false;  // It was cancelled, or its lane failed.
+  bool finished = false;
+};
+
+// Hosts the lane ends of one direction. What lanes report is queued, and
+// reaches the owner only inside Advance(), so neither re-enters the other.
+class LaneSet {
+ public:
+  enum class Role { kSender, kReceiver };
+
+  class Owner {
+   public:
+    virtual void OnLaneReady(uint64_t /*lane*/, const std::string& /*remark*/) {
+    }
+
+    // The lane has been closed.
+    virtual void OnLaneFailed(uint64_t lane, const absl::Status& reason) = 0;
+
+    virtual void OnTransferEnded(const TransferState& transfer) = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  LaneSet(Role role, Link& link, Owner& owner);
+  ~LaneSet();
+
+  // Makes this end of a lane. A receiver also asks the peer for the other.
+  absl::Status Open(uint64_t lane, const Registry<Channel>::Entry& channel,
+                    const Route& route);
+
+  // Null unless the lane is open.
+  const Route* RouteOf(uint64_t lane) const;
+
+  // Cancels the lane's transfers, and destroys it once they have ended.
+  void Close(uint64_t lane);
+  void CloseAll();
+
+  // The lane must be open, and the id new.
+  void Start(TransferState transfer);
+  void Cancel(uint64_t transfer_id);
+  bool HasTransfer(uint64_t id) const { return transfers_.contains(id); }
+  bool HasTransfers() const { return !transfers_.empty(); }
+  size_t size() const { return ends_.size(); }
+
+  // From the other ends. What is for a closed lane is dropped.
+  absl::Status OnNoteFrame(const Frame& frame);
+  void OnPayloadEnd();
+  void OnPeerReady(uint64_t lane);
+
+  // Lets lanes work and write, and tells the owner. Says whether it did
+  // anything.
+  bool Advance() {
+    return (pending_ || borrower_ != nullptr) && AdvanceLanes();
+  }
+
+ private:
+  class End;
+
+  End* FindOpen(uint64_t lane) const;
+  void Schedule();
+  void Report(std::function<void()> report);
+  bool AdvanceLanes();
+  bool WritePayloads();
+  void EndTransfer(uint64_t id);
+
+  const Role role_;
+  Link& link_;
+  Owner& owner_;
+  std::map<uint64_t, TransferState> transfers_;
+  std::vector<std::function<void()>> reports_;
+  std::vector<End*> with_payload_;  // In the order in which they get to write.
+  End* borrower_ = nullptr;         // Whose payload the writer has.
+  End* filling_ = nullptr;          // Whose payload the reader is filling.
+  bool pending_ = false;
+  std::map<uint64_t, std::unique_ptr<End>> ends_;
+};
+
+}  // namespace tensorpipe_like::protocol
+
+#endif  // TENSORPIPE_LIKE_PROTOCOL_LANE_SET_H_

@@ -1,0 +1,36 @@
+#ifndef TENSORPIPE_LIKE_PROTOCOL_LIVENESS_H_
+#define TENSORPIPE_LIKE_PROTOCOL_LIVENESS_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "absl/time/time.h"
+
+namespace tensorpipe_like::protocol {
+
+// For how long a counter has stood still, when it is looked at now and then. It
+// adds up periods rather than reading a clock, so a process that was itself
+// stopped does not blame its peer.
+class Stillness {
+ public:
+  absl::Duration Observe(uint64_t counter, absl::Duration period) {
+    const bool moved = std::exchange(last_, counter) != counter;
+    return duration_ = moved ? absl::ZeroDuration() : duration_ + period;
+  }
+
+ private:
+  uint64_t last_ = 0;
+  absl::Duration duration_;
+};
+
+// How often a session sends heartbeats and checks for them.
+inline absl::Duration TickPeriod(absl::Duration own_timeout,
+                                 absl::Duration peer_timeout) {
+  return std::clamp(std::min(own_timeout, peer_timeout) / 8,
+                    absl::Milliseconds(1), absl::Seconds(5));
+}
+
+}  // namespace tensorpipe_like::protocol
+
+#endif  // TENSORPIPE_LIKE_PROTOCOL_LIVENESS_H_

@@ -1,0 +1,112 @@
+#include "tensorpipe_like/protocol/match_targets.h"
+
+#include <algorithm>
+#include <numeric>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/protocol/prepare.h"
+#include "tensorpipe_like/status_macros.h"
+#include "tensorpipe_like/text.h"
+
+namespace tensorpipe_like::protocol {
+namespace {
+
+absl::Status Mismatch(const std::string& message) {
+  return MakeError(absl::StatusCode::kInvalidArgument, Cause::kMismatch,
+                   message);
+}
+
+template <typename Items>
+std::vector<uint32_t> SortedByName(const Items& items) {
+  std::vector<uint32_t> indices(items.size());
+  std::iota(indices.begin(), indices.end(), 0);
+  std::stable_sort(indices.begin(), indices.end(),
+                   [&items](uint32_t left, uint32_t right) {
+                     return items[left].name < items[right].name;
+                   });
+  return indices;
+}
+
+absl::Status PairByName(const std::vector<TensorDescriptor>& tensors,
+                        absl::Span<const Tensor> targets,
+                        std::vector<uint32_t>& order) {
+  const std::vector<uint32_t> sent = SortedByName(tensors);
+  const std::vector<uint32_t> given = SortedByName(targets);
+  order.resize(sent.size());
+  const std::string* lone_tensor = nullptr;
+  const std::string* lone_target = nullptr;
+  auto tensor = sent.begin();
+  auto target = given.begin();
+  while (tensor != sent.end() || target != given.end()) {
+    if (target == given.end() ||
+        (tensor != sent.end() &&
+         tensors[*tensor].name < targets[*target].name)) {
+      lone_tensor = &tensors[*tensor++].name;
+    } else if (tensor == sent.end() ||
+               targets[*target].name < tensors[*tensor].name) {
+      lone_target = &targets[*target++].name;
+    } else {
+      order[*tensor++] = *target++;
+    }
+  }
+
+  std::vector<std::string> faults;
+  if (sent.size() != given.size()) {
+    faults.push_back(absl::StrCat("the message has ", sent.size(),
+                                  " tensors for ", given.size(), " targets"));
+  }
+  if (lone_tensor != nullptr) {
+    faults.push_back(
+        absl::StrCat("tensor ", Quote(*lone_tensor), " has no target"));
+  }
+  if (lone_target != nullptr) {
+    faults.push_back(
+        absl::StrCat("target ", Quote(*lone_target), " has no tensor"));
+  }
+  return faults.empty() ? absl::OkStatus()
+                        : Mismatch(absl::StrJoin(faults, "; "));
+}
+
+}  // namespace
+
+absl::Status MatchTargets(const Descriptor& descriptor,
+                          absl::Span<const Tensor> targets,
+                          std::vector<uint32_t>& order) {
+  const std::vector<TensorDescriptor>& tensors = descriptor.tensors;
+  order.clear();
+  if (!std::equal(tensors.begin(), tensors.end(), targets.begin(),
+                  targets.end(), [](const auto& tensor, const auto& target) {
+                    return tensor.name == target.name;
+                  })) {
+    TPL_RETURN_IF_ERROR(PairByName(tensors, targets, order));
+  }
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const TensorDescriptor& tensor = tensors[i];
+    const TensorView& view = targets[order.empty() ? i : order[i]].view;
+    if (tensor.dtype != view.dtype || tensor.shape != view.shape) {
+      return Mismatch(absl::StrCat(TensorLabel(i, tensor.name), " is ",
+                                   DescribeShape(tensor.dtype, tensor.shape),
+                                   ", but its target is ",
+                                   DescribeShape(view.dtype, view.shape)));
+    }
+  }
+  return absl::OkStatus();
+}
+
+Receipt TakeReceipt(Descriptor& descriptor,
+                    const std::vector<uint32_t>& order) {
+  Receipt receipt = {.metadata = std::move(descriptor.metadata)};
+  for (size_t i = 0; i < descriptor.tensors.size(); ++i) {
+    std::string& metadata = descriptor.tensors[i].metadata;
+    if (metadata.empty()) continue;
+    receipt.tensor_metadata.resize(descriptor.tensors.size());
+    receipt.tensor_metadata[order.empty() ? i : order[i]] = std::move(metadata);
+  }
+  return receipt;
+}
+
+}  // namespace tensorpipe_like::protocol

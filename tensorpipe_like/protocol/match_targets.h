@@ -1,0 +1,24 @@
+#ifndef TENSORPIPE_LIKE_PROTOCOL_MATCH_TARGETS_H_
+#define TENSORPIPE_LIKE_PROTOCOL_MATCH_TARGETS_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "tensorpipe_like/message.h"
+
+namespace tensorpipe_like::protocol {
+
+// Pairs a message's tensors with targets, or gives Cause::kMismatch. `order`
+// gets each tensor's target, or stays empty if they are in the same order.
+absl::Status MatchTargets(const Descriptor& descriptor,
+                          absl::Span<const Tensor> targets,
+                          std::vector<uint32_t>& order);
+
+// Moves the metadata out of `descriptor`.
+Receipt TakeReceipt(Descriptor& descriptor, const std::vector<uint32_t>& order);
+
+}  // namespace tensorpipe_like::protocol
+
+#endif  // TENSORPIPE_LIKE_PROTOCOL_MATCH_TARGETS_H_

@@ -1,0 +1,247 @@
+#include "tensorpipe_like/protocol/prepare.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "tensorpipe_like/protocol/descriptor_codec.h"
+#include "tensorpipe_like/protocol/frame.h"
+#include "tensorpipe_like/status_macros.h"
+#include "tensorpipe_like/text.h"
+
+namespace tensorpipe_like::protocol {
+namespace {
+
+// In a message over the eager limit, CPU tensors up to this size still ride
+// with the descriptor.
+constexpr size_t kSmallTensorBytes = 1024;
+
+constexpr uintptr_t kCudaPerThreadStream = 2;
+
+absl::Status CheckStrides(const TensorView& view, size_t size) {
+  if (view.strides.size() != view.shape.size()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("it has ", view.shape.size(), " dimensions but ",
+                     view.strides.size(), " strides"));
+  }
+  int64_t expected = 1;
+  for (size_t i = view.shape.size(); size > 0 && i-- > 0;) {
+    if (view.shape[i] != 1 && view.strides[i] != expected) {
+      return absl::UnimplementedError(absl::StrCat(
+          "it is not contiguous: ", DescribeShape(view.dtype, view.shape),
+          " has the strides [", absl::StrJoin(view.strides, ", "), "]"));
+    }
+    expected *= view.shape[i];
+  }
+  return absl::OkStatus();
+}
+
+// Checks views, and marks each of their streams once.
+class Placer {
+ public:
+  Placer(const Paths& paths, Fences& fences) : paths_(paths), fences_(fences) {}
+
+  absl::Status Place(const TensorView& view, Placement& placement) {
+    TPL_ASSIGN_OR_RETURN(const size_t size, ByteSize(view.dtype, view.shape));
+    if (!view.strides.empty()) TPL_RETURN_IF_ERROR(CheckStrides(view, size));
+    placement = {{static_cast<char*>(view.data), size}, view.device};
+    if (size == 0) return absl::OkStatus();
+    if (view.data == nullptr) {
+      return absl::InvalidArgumentError("its data is null");
+    }
+    if (view.device.is_cpu()) return absl::OkStatus();
+
+    TPL_ASSIGN_OR_RETURN(const auto type, paths_.TypeOf(view.device));
+    TPL_ASSIGN_OR_RETURN(placement.device, type->Locate(view));
+    const std::pair stream(placement.device, view.stream);
+    if (std::find(marked_.begin(), marked_.end(), stream) == marked_.end()) {
+      TPL_ASSIGN_OR_RETURN(auto fence, type->Mark(stream.first, stream.second));
+      fences_.push_back(std::move(fence));
+      marked_.push_back(stream);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status PlaceAll(absl::Span<const Tensor> tensors,
+                        Placements& placements) {
+    placements.resize(tensors.size());
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      const absl::Status status = Place(tensors[i].view, placements[i]);
+      if (!status.ok())
+        return Annotate(status, TensorLabel(i, tensors[i].name));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  const Paths& paths_;
+  Fences& fences_;
+  std::vector<std::pair<Device, Stream>> marked_;
+};
+
+bool FitsIn(const Placements& placements, size_t limit) {
+  for (const Placement& placement : placements) {
+    if (placement.memory.size > limit) return false;
+    limit -= placement.memory.size;
+  }
+  return true;
+}
+
+absl::Status AddInline(const Placement& placement, const Paths& paths,
+                       SendRequest& request) {
+  if (placement.device.is_cpu()) {
+    request.inline_data.push_back(placement.memory);
+    return absl::OkStatus();
+  }
+  const size_t size = placement.memory.size;
+  request.bounce.push_back(std::make_unique_for_overwrite<char[]>(size));
+  char* const bounce = request.bounce.back().get();
+  request.inline_data.push_back({bounce, size});
+  return AddDeviceCopy(placement, bounce, /*to_device=*/false, paths,
+                       request.downloads);
+}
+
+Device DeviceFor(const TensorDescriptor& tensor,
+                 const ReceiveOptions& options) {
+  const Device device =
+      options.device.value_or(tensor.target_device.value_or(Device::Cpu()));
+  return device.WithIndex(device.index().value_or(0));
+}
+
+absl::StatusOr<std::shared_ptr<void>> AllocateTensor(
+    const TensorDescriptor& tensor, Device device,
+    const ReceiveOptions& options, const Paths& paths) {
+  if (tensor.byte_size == 0) return std::shared_ptr<void>();
+  // On this helper thread that handle would name another stream.
+  if (device.is_cuda() &&
+      reinterpret_cast<uintptr_t>(options.stream) == kCudaPerThreadStream) {
+    return absl::InvalidArgumentError(
+        "Receive() cannot use the per-thread stream: name a stream, or use "
+        "ReceiveInto()");
+  }
+  if (options.allocator) {
+    return options.allocator(tensor, device, options.stream);
+  }
+  TPL_ASSIGN_OR_RETURN(const auto type, paths.TypeOf(device));
+  return type->Allocate(device, tensor.byte_size);
+}
+
+}  // namespace
+
+absl::Status PrepareSend(const Message& message, size_t eager_bytes,
+                         const Paths& paths, SendRequest& request) {
+  request.tensor_count = message.tensors.size();
+  if (request.tensor_count > kMaxTensors) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the message has ", request.tensor_count,
+                     " tensors: the limit is ", kMaxTensors));
+  }
+  Placements placements;
+  TPL_RETURN_IF_ERROR(
+      Placer(paths, request.fences).PlaceAll(message.tensors, placements));
+
+  const bool is_eager = FitsIn(placements, eager_bytes);
+  if (!is_eager) request.bulk.reserve(placements.size());
+  size_t room = eager_bytes;
+  EncodeMessageHead(message, request.descriptor);
+  for (size_t i = 0; i < placements.size(); ++i) {
+    const Placement& placement = placements[i];
+    const size_t size = placement.memory.size;
+    const bool is_small =
+        placement.device.is_cpu() && size <= std::min(room, kSmallTensorBytes);
+    const bool is_bulk = size > 0 && !is_eager && !is_small;
+    EncodeTensor(message.tensors[i], placement.device, is_bulk,
+                 request.descriptor);
+    if (is_bulk) {
+      request.bulk.push_back(placement);
+    } else if (size > 0) {
+      room -= size;
+      TPL_RETURN_IF_ERROR(AddInline(placement, paths, request));
+    }
+  }
+  if (request.descriptor.view().size() > kMaxBodyBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the message's names, shapes and metadata take ",
+                     request.descriptor.view().size(), " bytes: the limit is ",
+                     kMaxBodyBytes));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status PrepareTargets(const Paths& paths, ReceiveRequest& request) {
+  for (size_t i = 0; i < request.targets.size(); ++i) {
+    if (request.targets[i].view.read_only) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(TensorLabel(i, request.targets[i].name),
+                       ": a read-only view cannot be a target"));
+    }
+  }
+  return Placer(paths, request.fences)
+      .PlaceAll(request.targets, request.target_placements);
+}
+
+bool AllocationMayBlock(const Descriptor& descriptor,
+                        const ReceiveOptions& options) {
+  return options.allocator != nullptr ||
+         std::any_of(descriptor.tensors.begin(), descriptor.tensors.end(),
+                     [&options](const TensorDescriptor& tensor) {
+                       return !DeviceFor(tensor, options).is_cpu();
+                     });
+}
+
+absl::StatusOr<std::shared_ptr<Allocation>> Allocate(
+    const Descriptor& descriptor, const ReceiveOptions& options,
+    const Paths& paths) {
+  auto allocation = std::make_shared<Allocation>();
+  Message& message = allocation->message;
+  message.metadata = descriptor.metadata;
+  message.tensors.reserve(descriptor.tensors.size());
+  for (const TensorDescriptor& tensor : descriptor.tensors) {
+    const Device device = DeviceFor(tensor, options);
+    auto memory = AllocateTensor(tensor, device, options, paths);
+    if (!memory.ok()) {
+      return Annotate(
+          memory.status(),
+          absl::StrCat("cannot allocate ",
+                       TensorLabel(message.tensors.size(), tensor.name), " on ",
+                       device.ToString()));
+    }
+    message.tensors.push_back(
+        {.name = tensor.name,
+         .view = {.data = memory->get(),
+                  .dtype = tensor.dtype,
+                  .shape = tensor.shape,
+                  .device = device,
+                  .stream = device.is_cpu() ? nullptr : options.stream},
+         .metadata = tensor.metadata,
+         .owner = *std::move(memory)});
+  }
+  // After every allocation, so that each mark follows all of them.
+  TPL_RETURN_IF_ERROR(Placer(paths, allocation->fences)
+                          .PlaceAll(message.tensors, allocation->placements));
+  return allocation;
+}
+
+absl::Status AddDeviceCopy(const Placement& on_device, char* on_host,
+                           bool to_device, const Paths& paths,
+                           std::vector<DeviceCopyJob>& jobs) {
+  auto job = std::find_if(jobs.begin(), jobs.end(), [&](const auto& each) {
+    return each.device == on_device.device;
+  });
+  if (job == jobs.end()) {
+    TPL_ASSIGN_OR_RETURN(auto type, paths.TypeOf(on_device.device));
+    job =
+        jobs.insert(jobs.end(), {on_device.device, std::move(type), to_device});
+  }
+  job->on_device.push_back(on_device.memory);
+  job->on_host.push_back({on_host, on_device.memory.size});
+  return absl::OkStatus();
+}
+
+std::string TensorLabel(size_t index, const std::string& name) {
+  if (name.empty()) return absl::StrCat("tensor ", index);
+  return absl::StrCat("tensor ", index, " (", Quote(name), ")");
+}
+
+}  // namespace tensorpipe_like::protocol

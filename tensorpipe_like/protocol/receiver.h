@@ -1,0 +1,120 @@
+#ifndef TENSORPIPE_LIKE_PROTOCOL_RECEIVER_H_
+#define TENSORPIPE_LIKE_PROTOCOL_RECEIVER_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tensorpipe_like/protocol/direction.h"
+#include "tensorpipe_like/protocol/fetch_plan.h"
+#include "tensorpipe_like/protocol/inbox.h"
+#include "tensorpipe_like/protocol/lane_chooser.h"
+#include "tensorpipe_like/protocol/request_queue.h"
+
+namespace tensorpipe_like::protocol {
+
+// The receiving half of a session. A receive first gets ready for its message:
+// streams, targets or new memory, and lanes. Failing there consumes nothing.
+// Then it takes the message, and fetches the data.
+class Receiver final : public Direction {
+ public:
+  Receiver(Link& link, uint64_t credit_bytes)
+      : Direction(LaneSet::Role::kReceiver, link),
+        inbox_(link, credit_bytes),
+        chooser_(link, lanes_, verdicts_) {}
+
+  LaneChooser& chooser() { return chooser_; }
+
+  void Submit(ReceiveRequest& request);
+  void Cancel(ReceiveRequest& request, const absl::Status& reason);
+
+  // Gives up the claim on a message.
+  void Discard(uint64_t message_id);
+
+  // Handle the frames from the peer's sender.
+  absl::Status OnFrame(const Frame& frame);
+  void OnPayloadEnd();
+
+  // Call it only after reading what has come, since it takes bulk messages: one
+  // whose withdrawal is here already should never be seen. Says whether it did
+  // anything.
+  bool Advance() {
+    const bool worked = lanes_.Advance();
+    if (!needs_match_) return worked;
+    needs_match_ = false;
+    MatchAll();
+    return true;
+  }
+  bool needs_match() const { return needs_match_; }
+
+  // No more frames will come. Whole messages can still be received.
+  void OnSenderGone(const absl::Status& reason);
+
+  // Fails every receive, now and later, and drops every message.
+  void Close(const absl::Status& reason);
+
+  bool empty() const { return queue_.empty() && claim_queue_.empty(); }
+
+  // How many messages' own frames have come whole.
+  uint64_t arrived() const { return inbox_.count() - (reading_ ? 1 : 0); }
+
+  // Changes whenever a message gets on.
+  uint64_t activity() const { return inbox_.count() + messages_; }
+
+  void Trim();
+  TrafficInfo Describe() const {
+    return Direction::Describe(queue_.size() + claim_queue_.size());
+  }
+
+ private:
+  void Resume(Request& request) override;
+  void Stop(Request& request, const absl::Status& reason) override;
+  void OnLaneReady(uint64_t lane, const std::string& remark) override;
+  void OnLaneFailed(uint64_t lane, const absl::Status& reason) override;
+  void OnTransferEnded(const TransferState& transfer) override;
+
+  RequestQueue<ReceiveRequest>& QueueOf(const ReceiveRequest& request) {
+    return request.claimed_id.has_value() ? claim_queue_ : queue_;
+  }
+
+  // Before a message is taken; in receiver_matching.cc.
+  void MatchAll();
+  void MatchQueued(bool take_bulk);
+  void MatchClaimed(ReceiveRequest& request);
+  bool Offer(ReceiveRequest& request, Incoming& message);
+  bool LandDirectly(Incoming& message);
+  absl::StatusOr<bool> PrepareMemory(ReceiveRequest& request,
+                                     const Incoming& message);
+  void AllocateOffLoop(ReceiveRequest& request, const Incoming& message);
+  void Take(ReceiveRequest& request, Incoming& message);
+
+  // Afterwards.
+  absl::Status UnpackPayload(ReceiveRequest& request, const Incoming& message);
+  void Fetch(ReceiveRequest& request, FetchPlan plan);
+  absl::Status FetchAgain(ReceiveRequest& request);
+  void Finish(ReceiveRequest& request);
+
+  absl::Status OnMessage(const Frame& frame);
+  absl::Status OnCommit(WireReader& in);
+  void Lose(Incoming& message, const absl::Status& reason);
+  void Drop(Incoming& message, std::string_view why_no_path = {});
+  void StopReading(const Incoming& message);
+
+  Inbox inbox_;
+  LaneChooser chooser_;
+  RequestQueue<ReceiveRequest> queue_;
+  RequestQueue<ReceiveRequest> claim_queue_;  // Those of IncomingMessages.
+  bool reading_ = false;                      // A message's payload is coming.
+  Incoming* filling_ = nullptr;               // Its message, unless dropped.
+  std::vector<Segment> landing_;
+  uint64_t last_transfer_ = 0;
+  bool needs_match_ = false;
+  bool refetching_ = false;
+  absl::Status sender_gone_;
+  absl::Status closed_;
+};
+
+}  // namespace tensorpipe_like::protocol
+
+#endif  // TENSORPIPE_LIKE_PROTOCOL_RECEIVER_H_

@@ -1,0 +1,183 @@
+// The receiver's work up to the moment when a receive takes its message.
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "tensorpipe_like/protocol/match_targets.h"
+#include "tensorpipe_like/protocol/prepare.h"
+#include "tensorpipe_like/protocol/receiver.h"
+#include "tensorpipe_like/status_macros.h"
+#include "tensorpipe_like/text.h"
+
+namespace tensorpipe_like::protocol {
+namespace {
+
+using Kind = ReceiveRequest::Kind;
+
+bool InlineTargetsAreCpu(const ReceiveRequest& request,
+                         const Incoming& message) {
+  return std::all_of(message.inline_tensors.begin(),
+                     message.inline_tensors.end(), [&request](uint32_t tensor) {
+                       return request.PlacementOf(tensor).device.is_cpu();
+                     });
+}
+
+}  // namespace
+
+void Receiver::MatchAll() {
+  MatchQueued(/*take_bulk=*/true);
+  claim_queue_.ForEachUnfinished([this](ReceiveRequest& request) {
+    if (request.taken == nullptr) MatchClaimed(request);
+  });
+  // Those that wait for a lane to replace a failed one.
+  if (std::exchange(refetching_, false)) {
+    const auto resume = [this](ReceiveRequest& request) {
+      if (request.taken != nullptr) Resume(request);
+    };
+    queue_.ForEachUnfinished(resume);
+    claim_queue_.ForEachUnfinished(resume);
+  }
+}
+
+void Receiver::MatchQueued(bool take_bulk) {
+  while (ReceiveRequest* request = queue_.next()) {
+    Incoming* message = inbox_.front();
+    if (message == nullptr) {
+      if (sender_gone_.ok()) return;
+      Stop(*request, sender_gone_);
+    } else if (!message->committed && !take_bulk) {
+      needs_match_ = true;
+      return;
+    } else if (!message->payload_arrived || !Offer(*request, *message)) {
+      return;
+    }
+  }
+}
+
+void Receiver::MatchClaimed(ReceiveRequest& request) {
+  if (request.failed()) return;
+  Incoming& message = *inbox_.Find(*request.claimed_id);
+  if (message.lost.ok()) {
+    Offer(request, message);
+  } else {
+    message.claimed = false;
+    Stop(request, message.lost);
+  }
+}
+
+// False if the request has to wait. Otherwise it took the message, or failed.
+bool Receiver::Offer(ReceiveRequest& request, Incoming& message) {
+  if (request.kind == Kind::kDescriptor) {
+    request.descriptor = message.descriptor;
+    request.message_id = message.id;
+    inbox_.Claim(message);
+    queue_.Finish(request);
+    return true;
+  }
+  const absl::StatusOr<bool> ready = PrepareMemory(request, message);
+  if (!ready.ok()) {
+    Stop(request, ready.status());
+    return true;
+  }
+  if (!*ready) return false;
+  if (request.impatient &&
+      !(message.committed && InlineTargetsAreCpu(request, message))) {
+    return false;
+  }
+
+  absl::StatusOr<FetchPlan> plan = FetchPlan();
+  if (!message.committed) {
+    message.unfetched.resize(message.bulk_tensors.size());
+    std::iota(message.unfetched.begin(), message.unfetched.end(), 0);
+    plan = PlanFetch(message, request, chooser_);
+    if (!plan.ok()) {
+      Stop(request, Annotate(plan.status(), link_.label));
+      return true;
+    }
+    if (plan->empty()) return false;
+  }
+  Take(request, message);
+  Fetch(request, *std::move(plan));
+  const absl::Status unpacked = UnpackPayload(request, message);
+  unpacked.ok() ? Resume(request) : Stop(request, unpacked);
+  return true;
+}
+
+// Has an eager message's payload read straight into a waiting receive's memory,
+// if there is nothing to wait for.
+bool Receiver::LandDirectly(Incoming& message) {
+  ReceiveRequest* request = queue_.next();
+  if (request == nullptr || request->kind == Kind::kDescriptor ||
+      request->impatient || !message.committed || inbox_.front() != &message ||
+      !PrepareMemory(*request, message).value_or(false) ||
+      !InlineTargetsAreCpu(*request, message)) {
+    return false;
+  }
+  landing_.clear();
+  for (const uint32_t tensor : message.inline_tensors) {
+    landing_.push_back(request->PlacementOf(tensor).memory);
+  }
+  link_.stream->reader.ReadPayloadInto(landing_);
+  Take(*request, message);
+  return true;
+}
+
+// Whether the request has memory for this message, and may write to it.
+absl::StatusOr<bool> Receiver::PrepareMemory(ReceiveRequest& request,
+                                             const Incoming& message) {
+  if (request.allocating != nullptr) return false;
+  if (request.message_id == message.id) return PassFences(request);
+  request.message_id.reset();
+  if (request.kind == Kind::kInto) {
+    TPL_RETURN_IF_ERROR(MatchTargets(message.descriptor, request.targets,
+                                     request.target_order));
+  } else {
+    // What it has was for a message that has been withdrawn.
+    link_.loop.Dispose(std::move(request.allocation));
+    request.fence_watch.reset();
+    request.fences.clear();
+    if (AllocationMayBlock(message.descriptor, *request.options)) {
+      if (!request.impatient) AllocateOffLoop(request, message);
+      return false;
+    }
+    TPL_ASSIGN_OR_RETURN(
+        request.allocation,
+        Allocate(message.descriptor, *request.options, *link_.paths));
+  }
+  request.message_id = message.id;
+  return PassFences(request);
+}
+
+void Receiver::AllocateOffLoop(ReceiveRequest& request,
+                               const Incoming& message) {
+  // The program's allocator is not copied, so that it is never destroyed late:
+  // a request that has one outlives the call. Others need not.
+  const ReceiveOptions* borrowed =
+      request.options->allocator ? request.options : nullptr;
+  request.allocating = link_.loop.Offload(
+      [borrowed, descriptor = message.descriptor, paths = link_.paths,
+       plain = ReceiveOptions{.device = request.options->device,
+                              .stream = request.options->stream}] {
+        return Allocate(descriptor, borrowed != nullptr ? *borrowed : plain,
+                        *paths);
+      },
+      [this, &request, id = message.id](
+          absl::StatusOr<std::shared_ptr<Allocation>> allocation) {
+        request.allocating.reset();
+        link_.Wake();
+        if (!allocation.ok()) return Stop(request, allocation.status());
+        request.allocation = *std::move(allocation);
+        request.fences = std::move(request.allocation->fences);
+        request.message_id = id;
+        Resume(request);
+      });
+}
+
+void Receiver::Take(ReceiveRequest& request, Incoming& message) {
+  if (!request.claimed_id.has_value()) queue_.BeginNext();
+  inbox_.Dequeue(message);
+  message.receive = &request;
+  request.taken = &message;
+}
+
+}  // namespace tensorpipe_like::protocol

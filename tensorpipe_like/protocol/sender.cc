@@ -1,0 +1,239 @@
+#include "tensorpipe_like/protocol/sender.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tensorpipe_like/protocol/descriptor_codec.h"
+#include "tensorpipe_like/text.h"
+
+namespace tensorpipe_like::protocol {
+namespace {
+
+// Small messages of a burst are gathered up to this size before a write.
+constexpr size_t kBurstMessageBytes = size_t{4} << 10;
+constexpr size_t kBurstBytes = size_t{64} << 10;
+
+constexpr size_t kMaxLanes = 4096;
+
+}  // namespace
+
+void Sender::Submit(SendRequest& request) {
+  queue_.Push(request);
+  request.outcome.Update(refusal_);
+  Resume(request);
+  AnnounceReady();
+}
+
+void Sender::Cancel(SendRequest& request, const absl::Status& reason) {
+  request.out_of_turn = true;
+  request.finished ? queue_.Finish(request) : Stop(request, reason);
+}
+
+void Sender::StopAll(const absl::Status& reason) {
+  Refuse(reason);
+  queue_.ForEachUnfinished(
+      [&](SendRequest& request) { Stop(request, reason); });
+}
+
+const char* Sender::DescribeWait() const {
+  const SendRequest& request = *queue_.front();
+  if (!request.fences.empty()) return "earlier work on its stream";
+  if (!request.quiet()) return "its data to move";
+  return request.id.has_value()
+             ? "the peer to receive it"
+             : "credit: the peer is not receiving earlier messages";
+}
+
+void Sender::Stop(Request& request, const absl::Status& reason) {
+  CallOff(request, reason);
+  const std::optional<uint64_t> id = static_cast<SendRequest&>(request).id;
+  if (id.has_value() && offered_.erase(*id) > 0) {
+    link_.Send(FrameType::kWithdraw, WireWriter().Number(*id));
+  }
+  Resume(request);
+}
+
+void Sender::Resume(Request& base) {
+  auto& request = static_cast<SendRequest&>(base);
+  if (!request.quiet()) return;
+  if (request.failed()) return queue_.Finish(request);
+  if (!request.id.has_value()) {
+    if (PassFences(request) && !request.downloads.empty()) {
+      StartCopies(request, std::exchange(request.downloads, {}));
+    }
+    return;
+  }
+  if (!offered_.contains(*request.id)) return Commit(request);  // Dropped.
+  if (request.moved_count == request.bulk.size()) {
+    offered_.erase(*request.id);
+    link_.Send(FrameType::kCommit,
+               WireWriter().Number(*request.id).Number(request.fetches));
+    Commit(request);
+  }
+}
+
+void Sender::AnnounceReady() {
+  // After a failed write the session fails the rest, once it knows the cause.
+  while (credit_.open() && link_.stream->writer.error().ok()) {
+    SendRequest* request = queue_.next();
+    if (request == nullptr || !request->fences.empty() || !request->quiet()) {
+      return;
+    }
+    Announce(*request);
+  }
+}
+
+void Sender::Announce(SendRequest& request) {
+  FrameWriter& writer = link_.stream->writer;
+  const std::string_view body = request.descriptor.view();
+  const size_t payload_size = TotalSize(request.inline_data);
+  if (request.in_burst && payload_size <= kBurstMessageBytes &&
+      writer.copied_bytes() < kBurstBytes) {
+    writer.Queue(FrameType::kMessage, body, request.inline_data);
+  } else {
+    writer.Write(FrameType::kMessage, body, request.inline_data);
+    if (!writer.error().ok()) return;
+  }
+  queue_.BeginNext();
+  credit_.Use(CreditCost(body.size(), payload_size, request.tensor_count));
+  inline_bytes_ += payload_size;
+  request.id = next_id_++;
+  if (request.bulk.empty()) return Commit(request);
+
+  offered_.emplace(*request.id, &request);
+  request.moved.resize(request.bulk.size());
+  for (const Placement& tensor : request.bulk) {
+    if (std::find(sources_.begin(), sources_.end(), tensor.device) ==
+        sources_.end()) {
+      sources_.push_back(tensor.device);
+    }
+  }
+}
+
+void Sender::Commit(SendRequest& request) {
+  ++messages_;
+  committed_end_ = std::max(committed_end_, *request.id + 1);
+  queue_.Finish(request);
+}
+
+void Sender::OnLaneFailed(uint64_t lane, const absl::Status& reason) {
+  link_.Send(FrameType::kLaneFailed,
+             WireWriter().Number(lane).Bytes(MessageOf(reason)));
+}
+
+void Sender::OnTransferEnded(const TransferState& transfer) {
+  auto& request = static_cast<SendRequest&>(*transfer.request);
+  if (!transfer.abandoned) {
+    verdicts_.CountTransfer(transfer.lane, transfer.bytes);
+    for (const uint32_t tensor : transfer.tensors) {
+      if (!request.moved[tensor]) ++request.moved_count;
+      request.moved[tensor] = true;
+    }
+  }
+  Resume(request);
+}
+
+absl::Status Sender::OnFrame(const Frame& frame) {
+  WireReader in(frame.body);
+  absl::Status status;
+  switch (frame.type) {
+    case FrameType::kCredit:
+      if (!credit_.Restore(in.Number())) in.Reject();
+      break;
+    case FrameType::kFetch:
+      status = OnFetch(in);
+      break;
+    case FrameType::kDrop:
+      status = OnDrop(in);
+      break;
+    case FrameType::kOpenLane:
+      status = OnOpenLane(in);
+      break;
+    case FrameType::kLaneVerdict:
+      status = OnVerdict(in);
+      break;
+    case FrameType::kCloseLane:
+      lanes_.Close(in.Number());
+      break;
+    default:
+      return lanes_.OnNoteFrame(frame);
+  }
+  return in.ok() ? status : MalformedFrame(frame.type);
+}
+
+absl::Status Sender::OnFetch(WireReader& in) {
+  const auto offer = offered_.find(in.Number());
+  TransferState transfer = {.id = in.Number(), .lane = in.Number()};
+  // A withdrawal or the lane's failure is then on its way to the peer.
+  if (offer == offered_.end()) return absl::OkStatus();
+  SendRequest& request = *offer->second;
+  ++request.fetches;
+  const Route* route = lanes_.RouteOf(transfer.lane);
+  if (route == nullptr) return absl::OkStatus();
+
+  // Runs of tensors, each as the gap before it and its length.
+  size_t tensor = 0;
+  for (uint64_t runs = in.NumberUpTo(request.bulk.size()); runs > 0; --runs) {
+    tensor += in.NumberUpTo(request.bulk.size() - tensor);
+    const size_t end = tensor + in.NumberUpTo(request.bulk.size() - tensor);
+    for (; tensor < end; ++tensor) {
+      if (request.bulk[tensor].device != route->source) in.Reject();
+      transfer.tensors.push_back(tensor);
+      transfer.segments.push_back(request.bulk[tensor].memory);
+      if (request.moved[tensor]) --request.moved_count;
+      request.moved[tensor] = false;
+    }
+  }
+  if (!in.ok() || transfer.tensors.empty() || lanes_.HasTransfer(transfer.id)) {
+    return MalformedFrame(FrameType::kFetch);
+  }
+  transfer.request = &request;
+  lanes_.Start(std::move(transfer));
+  return absl::OkStatus();
+}
+
+absl::Status Sender::OnDrop(WireReader& in) {
+  const uint64_t id = in.Number();
+  const std::string_view why_no_path = in.Bytes();
+  const auto offer = offered_.extract(id);
+  if (offer.empty()) return absl::OkStatus();
+  absl::Status outcome;
+  if (!why_no_path.empty()) {
+    outcome =
+        MakeError(absl::StatusCode::kFailedPrecondition, Cause::kNoPath,
+                  absl::StrCat(link_.label, ": ", Printable(why_no_path)));
+  }
+  Stop(*offer.mapped(), outcome);
+  return absl::OkStatus();
+}
+
+absl::Status Sender::OnOpenLane(WireReader& in) {
+  const uint64_t lane = in.Number();
+  const std::string_view name = in.Bytes();
+  const Route route = {DecodeDevice(in), DecodeDevice(in)};
+  if (!in.ok() || lanes_.size() >= kMaxLanes ||
+      std::find(sources_.begin(), sources_.end(), route.source) ==
+          sources_.end()) {
+    return MalformedFrame(FrameType::kOpenLane);
+  }
+  const auto* channel = FindEntry(link_.paths->ChannelsFor(route), name);
+  const absl::Status status =
+      channel == nullptr ? absl::NotFoundError("the sender has no such channel")
+                         : lanes_.Open(lane, *channel, route);
+  if (!status.ok()) OnLaneFailed(lane, status);
+  return absl::OkStatus();
+}
+
+absl::Status Sender::OnVerdict(WireReader& in) {
+  Verdict verdict = DecodeVerdict(in);
+  if (!in.ok() || verdicts_.size() >= kMaxLanes) {
+    return MalformedFrame(FrameType::kLaneVerdict);
+  }
+  verdict.info.usable ? lanes_.OnPeerReady(verdict.lane)
+                      : lanes_.Close(verdict.lane);
+  verdicts_.Record(std::move(verdict));
+  return absl::OkStatus();
+}
+
+}  // namespace tensorpipe_like::protocol

@@ -1,0 +1,86 @@
+#ifndef TENSORPIPE_LIKE_PROTOCOL_SENDER_H_
+#define TENSORPIPE_LIKE_PROTOCOL_SENDER_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "tensorpipe_like/protocol/credit.h"
+#include "tensorpipe_like/protocol/direction.h"
+#include "tensorpipe_like/protocol/request_queue.h"
+
+namespace tensorpipe_like::protocol {
+
+// The sending half of a session. A message waits for its streams and for
+// credit, and is then announced. An eager one is committed by that frame. A
+// bulk one is fetched by the peer, and committed or withdrawn by a last frame.
+class Sender final : public Direction {
+ public:
+  Sender(Link& link, uint64_t credit_bytes)
+      : Direction(LaneSet::Role::kSender, link), credit_(credit_bytes) {}
+
+  void Submit(SendRequest& request);
+  void Cancel(SendRequest& request, const absl::Status& reason);
+
+  // Handles a frame from the peer's receiver.
+  absl::Status OnFrame(const Frame& frame);
+
+  // Says whether it did anything.
+  bool Advance() {
+    const bool worked = lanes_.Advance();
+    if (!queue_.empty()) AnnounceReady();
+    return worked;
+  }
+
+  // Fails later sends.
+  void Refuse(const absl::Status& reason) { refusal_.Update(reason); }
+
+  // Fails every send that has not committed, too.
+  void StopAll(const absl::Status& reason);
+
+  bool empty() const { return queue_.empty(); }
+
+  // Every committed message has an id below this.
+  uint64_t committed_end() const { return committed_end_; }
+
+  // Changes whenever a send gets on.
+  uint64_t activity() const { return next_id_ + messages_; }
+
+  // What the oldest send waits for. Not if empty().
+  const char* DescribeWait() const;
+
+  TrafficInfo Describe() const { return Direction::Describe(queue_.size()); }
+
+ private:
+  void Resume(Request& request) override;
+  void Stop(Request& request, const absl::Status& reason) override;
+  void OnLaneFailed(uint64_t lane, const absl::Status& reason) override;
+  void OnTransferEnded(const TransferState& transfer) override;
+
+  void AnnounceReady();
+  void Announce(SendRequest& request);
+  void Commit(SendRequest& request);
+
+  absl::Status OnFetch(WireReader& in);
+  absl::Status OnDrop(WireReader& in);
+  absl::Status OnOpenLane(WireReader& in);
+  absl::Status OnVerdict(WireReader& in);
+
+  RequestQueue<SendRequest> queue_;
+  std::map<uint64_t, SendRequest*> offered_;  // Bulk, announced and undecided.
+  CreditWindow credit_;
+  uint64_t next_id_ = 0;
+  uint64_t committed_end_ = 0;
+
+  // The peer may open lanes from these only, so it cannot wake other devices.
+  std::vector<Device> sources_ = {Device::Cpu()};
+
+  absl::Status refusal_;
+};
+
+}  // namespace tensorpipe_like::protocol
+
+#endif  // TENSORPIPE_LIKE_PROTOCOL_SENDER_H_

@@ -1,0 +1,136 @@
+#ifndef TENSORPIPE_LIKE_PROTOCOL_SESSION_H_
+#define TENSORPIPE_LIKE_PROTOCOL_SESSION_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "tensorpipe_like/pipe_info.h"
+#include "tensorpipe_like/protocol/hello.h"
+#include "tensorpipe_like/protocol/link.h"
+#include "tensorpipe_like/protocol/liveness.h"
+#include "tensorpipe_like/protocol/receiver.h"
+#include "tensorpipe_like/protocol/sender.h"
+
+namespace tensorpipe_like::protocol {
+
+// What a handshake has settled.
+struct Agreement {
+  std::unique_ptr<FrameStream> stream;
+  std::shared_ptr<const Paths> paths;
+  std::string transport;
+  std::vector<RefusedTransport> refused_transports;
+  uint32_t version = 0;
+  Hello own;
+  Hello peer;
+};
+
+// One end of a pipe after its handshake: it reads frames for its sender and
+// receiver, and opens, watches and closes the pipe. Everything here runs on the
+// loop.
+class Session final : private Poller {
+ public:
+  struct Callbacks {
+    // Once, when the CPU channels have been tried both ways, or with an error,
+    // after which the session aborts by itself.
+    std::function<void(const absl::Status&)> on_open;
+
+    // Once, when it is closed or aborted and nothing is left to do. From then
+    // on it makes no use of the loop. It must not be destroyed inside this
+    // call.
+    std::function<void()> on_finished;
+  };
+
+  Session(EventLoop& loop, DeviceCopier& copier, Agreement agreement,
+          Callbacks callbacks);
+
+  // A request may complete inside any of these.
+  void Submit(SendRequest& request);
+  void Submit(ReceiveRequest& request);
+  void Cancel(SendRequest& request, const absl::Status& reason);
+  void Cancel(ReceiveRequest& request, const absl::Status& reason);
+  void Discard(uint64_t message_id);
+
+  // Starts an orderly close. `completion`, if any, gets close_result().
+  void Close(Completion* completion);
+
+  // Ends the pipe now. `why` becomes the close's result if one is under way.
+  void Abort(const absl::Status& why);
+
+  bool connected() const { return link_.stream->connection != nullptr; }
+  bool finished() const { return link_.poller == nullptr; }
+
+  // Once finished: whether the peer got all that was sent.
+  const absl::Status& close_result() const { return close_result_; }
+
+  PipeInfo Describe() const;
+
+  // These may be used on any thread.
+  const Paths& paths() const { return *link_.paths; }
+  const std::string& peer_name() const { return info_.peer_name; }
+  bool costly_writes() const { return link_.stream->traits.costly_calls; }
+
+ private:
+  bool Poll() override;
+  bool Rest() override;
+
+  absl::Status ReadFrames();
+  absl::Status OnFrame(const Frame& frame);
+  absl::Status OnStop(const Frame& frame);
+
+  // Does what needs no reading, and says whether there was any.
+  bool Advance();
+  void AdvanceOpening();
+  void AdvanceClosing();
+  void SendStop();
+
+  // After a call from outside the loop's step.
+  void WakeIfBusy();
+
+  void ScheduleTick();
+  void Tick();
+
+  void CloseLocally(const char* what);
+  void Disconnect(const absl::Status& reason);
+  void Finish();
+  absl::Status Error(absl::StatusCode code, Cause cause,
+                     const std::string& what) const;
+  absl::Status PeerClosed() const;
+
+  Link link_;
+  PipeInfo info_;  // The part that never changes.
+  Callbacks callbacks_;
+  Sender sender_;
+  Receiver receiver_;
+
+  const absl::Duration peer_timeout_;
+  const absl::Duration tick_period_;
+  std::unique_ptr<Watch> tick_;
+  uint64_t heartbeats_read_ = 0;
+  Stillness reads_;
+  Stillness writes_;
+  Stillness sends_;
+  Stillness receives_;
+
+  bool sent_probed_ = false;
+  bool peer_probed_ = false;
+  bool closing_ = false;  // By this side's wish.
+  bool sent_stop_ = false;
+  bool sent_end_ = false;
+  bool peer_ended_ = false;
+  std::optional<uint64_t> peer_holds_;  // From its kStop.
+
+  absl::Status state_;         // The first reason why the pipe is not open.
+  absl::Status disconnected_;  // Why the connection went.
+  absl::Status close_result_;
+  std::vector<Completion*> closers_;
+};
+
+}  // namespace tensorpipe_like::protocol
+
+#endif  // TENSORPIPE_LIKE_PROTOCOL_SESSION_H_

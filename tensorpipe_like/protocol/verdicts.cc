@@ -1,0 +1,86 @@
+#include "tensorpipe_like/protocol/verdicts.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/protocol/descriptor_codec.h"
+#include "tensorpipe_like/text.h"
+
+namespace tensorpipe_like::protocol {
+namespace {
+
+Route RouteOf(const Verdict& verdict) {
+  return {verdict.info.source, verdict.info.target};
+}
+
+}  // namespace
+
+WireWriter EncodeVerdict(const Verdict& verdict) {
+  const ChannelInfo& info = verdict.info;
+  WireWriter out;
+  out.Number(verdict.lane).Number(verdict.rank).Bytes(info.name);
+  EncodeDevice(info.source, out);
+  EncodeDevice(info.target, out);
+  out.Number(info.usable ? 1 : 0).Bytes(info.detail).Number(info.min_bytes);
+  return out;
+}
+
+Verdict DecodeVerdict(WireReader& in) {
+  return {.lane = in.Number(),
+          .rank = in.Number(),
+          .info = {.name = Printable(in.Bytes()),
+                   .source = DecodeDevice(in),
+                   .target = DecodeDevice(in),
+                   .usable = in.NumberUpTo(1) == 1,
+                   .detail = Printable(in.Bytes()),
+                   .min_bytes = in.Number()}};
+}
+
+void Verdicts::Record(Verdict verdict) {
+  const auto on_route = [route = RouteOf(verdict)](const Verdict& other) {
+    return RouteOf(other) == route;
+  };
+  auto place = std::find_if(verdicts_.begin(), verdicts_.end(), on_route);
+  const auto end = std::find_if_not(place, verdicts_.end(), on_route);
+  while (place != end && place->rank < verdict.rank) ++place;
+  if (place == end || place->rank != verdict.rank) {
+    verdicts_.insert(place, std::move(verdict));
+    return;
+  }
+  verdict.info.transfers = place->info.transfers;
+  verdict.info.bytes = place->info.bytes;
+  *place = std::move(verdict);
+}
+
+void Verdicts::CountTransfer(uint64_t lane, size_t bytes) {
+  for (Verdict& verdict : verdicts_) {
+    if (verdict.lane != lane) continue;
+    ++verdict.info.transfers;
+    verdict.info.bytes += bytes;
+  }
+}
+
+absl::Status Verdicts::CheckUsable(const Route& route) const {
+  std::string reasons;
+  for (const Verdict& verdict : verdicts_) {
+    if (RouteOf(verdict) != route) continue;
+    if (verdict.info.usable) return absl::OkStatus();
+    absl::StrAppend(&reasons, reasons.empty() ? ": " : "; ", verdict.info.name,
+                    ": ", verdict.info.detail);
+  }
+  return MakeError(
+      absl::StatusCode::kFailedPrecondition, Cause::kNoPath,
+      absl::StrCat("no channel works from ", route.source.ToString(), " to ",
+                   route.target.ToString(), reasons));
+}
+
+std::vector<ChannelInfo> Verdicts::List() const {
+  std::vector<ChannelInfo> list;
+  list.reserve(verdicts_.size());
+  for (const Verdict& verdict : verdicts_) list.push_back(verdict.info);
+  return list;
+}
+
+}  // namespace tensorpipe_like::protocol

@@ -1,0 +1,43 @@
+// The only file of the core that names a back end.
+#include "tensorpipe_like/runtime/builtin_backends.h"
+
+#include "channels/cpu/basic/basic_channel.h"
+#include "channels/cpu/cma/cma_channel.h"
+#include "channels/cpu/xth/xth_channel.h"
+#include "channels/cuda/cuda_ipc/cuda_ipc_channel.h"
+#include "channels/cuda/cuda_staged/cuda_staged_channel.h"
+#include "channels/cuda/cuda_xth/cuda_xth_channel.h"
+#include "tensorpipe_like/cuda/cuda_device_type.h"
+#include "tensorpipe_like/tensor/cpu_device_type.h"
+#include "transports/shm/shm_transport.h"
+#include "transports/tcp/tcp_transport.h"
+
+namespace tensorpipe_like::runtime {
+
+absl::Status RegisterBuiltinBackends(const Context& context) {
+  const auto cuda = cuda::NewCudaDeviceType();
+  absl::Status status;
+  const auto add = [&status](const auto& registry, const char* name,
+                             int priority, auto backend) {
+    status.Update(registry.Register(name, priority, std::move(backend)));
+  };
+  add(context.device_types(), "cpu", 100, NewCpuDeviceType());
+  add(context.device_types(), "cuda", 200, cuda);
+
+  add(context.transports(), "tcp", 100, tcp::NewTransport());
+  add(context.transports(), "shm", 200, shm::NewTransport());
+
+  add(context.cpu_channels(), "basic", 100, channels::NewBasicChannel());
+  add(context.cpu_channels(), "cma", 200, channels::NewCmaChannel());
+  add(context.cpu_channels(), "xth", 300, channels::NewXthChannel());
+
+  add(context.cuda_channels(), "cuda_staged", 100,
+      channels::NewCudaStagedChannel());
+  add(context.cuda_channels(), "cuda_ipc", 200,
+      channels::NewCudaIpcChannel(cuda));
+  add(context.cuda_channels(), "cuda_xth", 300,
+      channels::NewCudaXthChannel(cuda));
+  return status;
+}
+
+}  // namespace tensorpipe_like::runtime

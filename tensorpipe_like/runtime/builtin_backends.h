@@ -1,0 +1,13 @@
+#ifndef TENSORPIPE_LIKE_RUNTIME_BUILTIN_BACKENDS_H_
+#define TENSORPIPE_LIKE_RUNTIME_BUILTIN_BACKENDS_H_
+
+#include "absl/status/status.h"
+#include "tensorpipe_like/context.h"
+
+namespace tensorpipe_like::runtime {
+
+absl::Status RegisterBuiltinBackends(const Context& context);
+
+}  // namespace tensorpipe_like::runtime
+
+#endif  // TENSORPIPE_LIKE_RUNTIME_BUILTIN_BACKENDS_H_

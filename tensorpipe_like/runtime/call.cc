@@ -1,0 +1,127 @@
+#include "tensorpipe_like/runtime/call.h"
+
+#include <mutex>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tensorpipe_like/runtime/engine.h"
+#include "tensorpipe_like/runtime/handles.h"
+
+namespace tensorpipe_like::runtime {
+namespace {
+
+absl::Status BlockedInCallback() {
+  return absl::FailedPreconditionError(
+      "a callback must not block on its own context: use the Async form");
+}
+
+}  // namespace
+
+absl::Status Call::Run(const Limits& limits, bool even_in_callback) {
+  if (limits.stop.stop_possible())
+    on_stop_.emplace(limits.stop, Canceller{this});
+  {
+    const std::lock_guard lock(engine_);
+    if (engine_.InCallback() && !even_in_callback) {
+      Complete(BlockedInCallback());
+    } else {
+      Begin();
+    }
+    if (!completed_ &&
+        !engine_.Await(completed_, DeadlineAfter(limits.timeout))) {
+      TimeOut(limits.timeout);
+      engine_.Await(completed_, kNever);
+    }
+  }
+  on_stop_.reset();
+  return std::move(status_);
+}
+
+void Call::Launch(const std::shared_ptr<Call>& call, const Limits& limits) {
+  if (limits.stop.stop_possible()) {
+    call->on_stop_.emplace(limits.stop, Canceller{call.get()});
+  }
+  Engine& engine = call->engine_;
+  const std::lock_guard lock(engine);
+  call->self_ = call;
+  if (call->kind_ == Kind::kTransfer) engine.CountTransfers(+1);
+  call->Begin();
+  if (!call->completed_ && limits.timeout != absl::InfiniteDuration()) {
+    call->timer_ = engine.loop().After(
+        limits.timeout, [pending = call.get(), timeout = limits.timeout] {
+          pending->TimeOut(timeout);
+        });
+  }
+}
+
+void Call::Cancel() {
+  if (engine_.forked()) return;
+  const std::lock_guard lock(engine_);
+  if (completed_) return;
+  if (started_) {
+    Interrupt(Cancelled());
+  } else {
+    cancelled_early_ = true;
+  }
+}
+
+bool Call::WaitFor(absl::Duration timeout) {
+  if (engine_.forked()) return true;
+  const std::lock_guard lock(engine_);
+  if (DoneLocked()) return true;
+  return !engine_.InCallback() &&
+         engine_.Await(engine_.manual() ? completed_ : delivered_,
+                       DeadlineAfter(timeout));
+}
+
+absl::Status Call::Wait() {
+  if (engine_.forked()) return ForkError();
+  return WaitFor(absl::InfiniteDuration()) ? status_ : BlockedInCallback();
+}
+
+bool Call::done() {
+  if (engine_.forked()) return true;
+  const std::lock_guard lock(engine_);
+  return DoneLocked();
+}
+
+void Call::Complete(absl::Status status) {
+  status_ = std::move(status);
+  completed_ = true;
+  timer_.reset();
+  engine_.Announce(completed_);
+  if (self_ == nullptr) return;
+
+  if (kind_ == Kind::kTransfer) engine_.CountTransfers(-1);
+  std::shared_ptr<Call> self = std::move(self_);
+  if (HasDelivery() || on_stop_.has_value()) {
+    engine_.Post(std::move(self));
+  } else {
+    delivered_ = true;
+    engine_.Announce(delivered_);
+    engine_.Retire(std::move(self));
+  }
+}
+
+void Call::Begin() {
+  started_ = true;
+  Start(cancelled_early_ ? Cancelled() : absl::OkStatus());
+  // Cancelled, it need not wait for its turn.
+  if (cancelled_early_ && !completed_) Interrupt(Cancelled());
+}
+
+void Call::TimeOut(absl::Duration timeout) {
+  Interrupt(absl::DeadlineExceededError(absl::StrCat(
+      name(), " timed out after ", absl::FormatDuration(timeout))));
+}
+
+absl::Status Call::Cancelled() const {
+  return absl::CancelledError(absl::StrCat(name(), " was cancelled"));
+}
+
+bool Call::DoneLocked() const {
+  return delivered_ ||
+         (completed_ && (engine_.manual() || engine_.InCallback()));
+}
+
+}  // namespace tensorpipe_like::runtime

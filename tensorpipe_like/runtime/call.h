@@ -1,0 +1,107 @@
+#ifndef TENSORPIPE_LIKE_RUNTIME_CALL_H_
+#define TENSORPIPE_LIKE_RUNTIME_CALL_H_
+
+#include <memory>
+#include <optional>
+#include <stop_token>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "tensorpipe_like/event_loop.h"
+#include "tensorpipe_like/protocol/request.h"
+
+namespace tensorpipe_like::runtime {
+
+class Engine;
+
+// The part of every options struct that ends a wait.
+struct Limits {
+  template <typename Options>
+  explicit Limits(const Options& options)
+      : timeout(options.timeout), stop(options.stop) {}
+
+  absl::Duration timeout;
+  const std::stop_token& stop;
+};
+
+// One call of the API that may wait. Subclasses say what it does; this class
+// gives it its blocking and its callback form, its timeout and its
+// cancellation. The public methods take the context's lock, and the virtual
+// ones have it.
+class Call : public protocol::Completion {
+ public:
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  virtual ~Call() = default;
+
+  // The blocking form. Inside a callback it is refused, unless
+  // `even_in_callback`.
+  absl::Status Run(const Limits& limits, bool even_in_callback = false);
+
+  // The callback form. Subclasses keep the engine alive.
+  static void Launch(const std::shared_ptr<Call>& call, const Limits& limits);
+
+  // These serve Operation.
+  void Cancel();
+  bool WaitFor(absl::Duration timeout);
+  absl::Status Wait();
+  bool done();
+
+  // For subclasses and sessions, with the lock.
+  void Complete(absl::Status status) final;
+
+ protected:
+  // A transfer keeps the background thread at work while it is pending. Other
+  // calls can wait for it to take over in its own time.
+  enum class Kind { kTransfer, kOther };
+
+  Call(Engine& engine, Kind kind) : engine_(engine), kind_(kind) {}
+
+  // Begins the work, or with an error fails in its turn. It ends in Complete().
+  virtual void Start(const absl::Status& early_error) = 0;
+
+  // Brings about Complete() soon. Not called before Start() or after
+  // Complete().
+  virtual void Interrupt(const absl::Status& reason) = 0;
+
+  // For the callback form, without the lock: runs the callback, and drops all
+  // that belongs to the program, since its destructors may call the library.
+  virtual void Deliver() {}
+  virtual bool HasDelivery() const { return false; }
+
+  const absl::Status& status() const { return status_; }
+
+  // What the call does, for its errors: "the send".
+  virtual const char* name() const = 0;
+
+ private:
+  friend class Engine;
+
+  struct Canceller {
+    void operator()() const { call->Cancel(); }
+    Call* call;
+  };
+
+  void Begin();
+  void TimeOut(absl::Duration timeout);
+  absl::Status Cancelled() const;
+  bool DoneLocked() const;
+
+  Engine& engine_;
+  const Kind kind_;
+  bool started_ = false;
+  bool cancelled_early_ = false;
+  bool completed_ = false;
+  bool delivered_ = false;
+  absl::Status status_;
+
+  std::shared_ptr<Call> self_;  // In the callback form, until it completes.
+  std::unique_ptr<Watch> timer_;
+
+  // Its destructor waits for a running Cancel(), so it goes without the lock.
+  std::optional<std::stop_callback<Canceller>> on_stop_;
+};
+
+}  // namespace tensorpipe_like::runtime
+
+#endif  // TENSORPIPE_LIKE_RUNTIME_CALL_H_

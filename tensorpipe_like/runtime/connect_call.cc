@@ -1,0 +1,159 @@
+#include "tensorpipe_like/runtime/connect_call.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tensorpipe_like/runtime/handles.h"
+#include "tensorpipe_like/status_macros.h"
+#include "tensorpipe_like/text.h"
+
+namespace tensorpipe_like::runtime {
+namespace {
+
+absl::Status NoPath(const std::string& message) {
+  return MakeError(absl::StatusCode::kFailedPrecondition, Cause::kNoPath,
+                   message);
+}
+
+// Whether an answer lets the handshake go on.
+absl::Status CheckAnswer(const absl::StatusOr<Dialer::Answer>& answer) {
+  TPL_RETURN_IF_ERROR(answer.status());
+  TPL_RETURN_IF_ERROR(protocol::CommonVersion(answer->hello).status());
+  if (answer->hello.refusal.empty()) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("the listener refused: ", answer->hello.refusal));
+}
+
+// Whether both this side and the listener allow a transport.
+absl::Status CheckAllowed(const TransportEntry& transport,
+                          const protocol::Hello& listener) {
+  TPL_RETURN_IF_ERROR(transport.status);
+  const auto* refused = protocol::FindEntry(listener.refused, transport.name);
+  return refused == nullptr ? absl::OkStatus() : NoPath(refused->reason);
+}
+
+}  // namespace
+
+ConnectCall::ConnectCall(ContextState& context, std::string_view url,
+                         const ConnectOptions& options)
+    : Call(context.engine(), Kind::kTransfer),
+      context_(context),
+      url_text_(url),
+      wait_for_listener_(options.wait_for_listener),
+      paths_(context.MakePaths(options.paths)) {}
+
+absl::StatusOr<Pipe> ConnectCall::TakeResult(absl::Status status) {
+  if (!status.ok()) return status;
+  return Handles::Make<Pipe>(std::move(pipe_));
+}
+
+void ConnectCall::Start(const absl::Status& early_error) {
+  absl::Status status = context_.CheckOpen();
+  status.Update(early_error);
+  status.Update(paths_.status());
+  if (!status.ok()) return Finish(status);
+  absl::StatusOr<Url> url = ParseUrl(url_text_, **paths_);
+  if (!url.ok()) return Finish(url.status());
+  url_ = *std::move(url);
+
+  context_.Add(*this, nullptr);
+  dialer_ = std::make_unique<Dialer>(
+      context_.loop(), url_, context_.MakeHello(), wait_for_listener_,
+      [this](absl::StatusOr<Dialer::Answer> answer) {
+        OnAnswer(std::move(answer));
+      });
+}
+
+void ConnectCall::Interrupt(const absl::Status& reason) {
+  if (dialer_ == nullptr || dialer_->last_error().ok()) return Finish(reason);
+  Finish({reason.code(), absl::StrCat(reason.message(), "; the last try gave: ",
+                                      dialer_->last_error().message())});
+}
+
+void ConnectCall::OnAnswer(absl::StatusOr<Dialer::Answer> answer) {
+  const absl::Status status = CheckAnswer(answer);
+  if (!status.ok()) return Finish(status);
+  first_ = *std::move(answer);
+  // Nothing more comes on it until it is confirmed.
+  first_->stream->connection->SetWakeHandler([] {});
+  TryNextUpgrade();
+}
+
+void ConnectCall::TryNextUpgrade() {
+  const auto& transports = (*paths_)->transports;
+  while (next_upgrade_ < transports.size()) {
+    const TransportEntry& transport = transports[next_upgrade_++];
+    if (!IsUpgrade(*url_.transport, transport)) continue;
+    const absl::Status status = StartUpgrade(transport);
+    if (status.ok()) return;
+    refused_.push_back({transport.name, MessageOf(status)});
+  }
+  Confirm(*url_.transport, *std::exchange(first_, std::nullopt));
+}
+
+absl::Status ConnectCall::StartUpgrade(const TransportEntry& transport) {
+  TPL_RETURN_IF_ERROR(CheckAllowed(transport, first_->hello));
+  const auto* offer = protocol::FindEntry(first_->hello.offers, transport.name);
+  if (offer == nullptr) return NoPath("the listener does not offer it");
+  protocol::Hello greeting = context_.MakeHello();
+  greeting.token = first_->hello.token;
+  dialer_ = std::make_unique<Dialer>(
+      context_.loop(), Url{&transport, offer->address}, std::move(greeting),
+      /*persist=*/false,
+      [this, &transport](absl::StatusOr<Dialer::Answer> answer) {
+        const absl::Status status = CheckAnswer(answer);
+        if (status.ok()) return Confirm(transport, *std::move(answer));
+        refused_.push_back({transport.name, MessageOf(status)});
+        TryNextUpgrade();
+      });
+  return absl::OkStatus();
+}
+
+void ConnectCall::Confirm(const TransportEntry& transport,
+                          Dialer::Answer answer) {
+  dialer_.reset();
+  first_.reset();
+  protocol::Hello confirmation = {.refused = refused_};
+  if (const absl::Status allowed = CheckAllowed(transport, answer.hello);
+      !allowed.ok()) {
+    confirmation.refusal = "no transport works: ";
+    for (const auto& [name, reason] : refused_) {
+      absl::StrAppend(&confirmation.refusal, name, ": ", reason, "; ");
+    }
+    absl::StrAppend(&confirmation.refusal, transport.name, ": ",
+                    allowed.message());
+  }
+  answer.stream->writer.Write(protocol::FrameType::kHello,
+                              EncodeHello(confirmation), {});
+  if (!confirmation.refusal.empty())
+    return Finish(NoPath(confirmation.refusal));
+
+  pipe_ = PipeState::Create(context_,
+                            {.stream = std::move(answer.stream),
+                             .paths = *paths_,
+                             .transport = transport.name,
+                             .refused_transports = std::move(refused_),
+                             .version = *CommonVersion(answer.hello),
+                             .own = context_.MakeHello(),
+                             .peer = std::move(answer.hello)},
+                            [this](const absl::Status& status) {
+                              // A session that fails to open aborts by itself.
+                              if (!status.ok()) pipe_.reset();
+                              Finish(status);
+                            });
+}
+
+void ConnectCall::Finish(const absl::Status& status) {
+  if (std::exchange(finished_, true)) return;
+  dialer_.reset();
+  first_.reset();
+  if (!status.ok() && pipe_ != nullptr) {
+    std::exchange(pipe_, nullptr)->Abort(status);
+  }
+  context_.Remove(*this);
+  Complete(status.ok() ? status
+                       : Annotate(status, absl::StrCat("cannot connect to ",
+                                                       Quote(url_text_))));
+}
+
+}  // namespace tensorpipe_like::runtime

@@ -1,0 +1,106 @@
+#include "tensorpipe_like/context.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tensorpipe_like/runtime/async.h"
+#include "tensorpipe_like/runtime/builtin_backends.h"
+#include "tensorpipe_like/runtime/connect_call.h"
+#include "tensorpipe_like/runtime/context_state.h"
+#include "tensorpipe_like/runtime/listener_state.h"
+#include "tensorpipe_like/status_macros.h"
+#include "tensorpipe_like/text.h"
+
+namespace tensorpipe_like {
+
+using runtime::CheckHandle;
+using runtime::ConnectCall;
+using runtime::Limits;
+
+absl::StatusOr<Context> Context::Create(const ContextOptions& options) {
+  Context context;
+  TPL_ASSIGN_OR_RETURN(context.state_, runtime::ContextState::Create(options));
+  TPL_RETURN_IF_ERROR(runtime::RegisterBuiltinBackends(context));
+  return context;
+}
+
+Context& Context::operator=(Context&& other) noexcept {
+  Context replaced(std::move(other));
+  state_.swap(replaced.state_);
+  return *this;
+}
+
+Context::~Context() {
+  if (state_ == nullptr || state_->engine().forked()) return;
+  state_->Close({.timeout = state_->options().linger}, /*polled_later=*/false)
+      .IgnoreError();
+}
+
+absl::StatusOr<Listener> Context::Listen(std::string_view url,
+                                         const ListenOptions& options) const {
+  TPL_RETURN_IF_ERROR(CheckHandle(state_));
+  auto listener = runtime::ListenerState::Create(*state_, url, options);
+  if (!listener.ok()) {
+    return Annotate(listener.status(),
+                    absl::StrCat("cannot listen on ", Quote(url)));
+  }
+  return runtime::Handles::Make<Listener>(*std::move(listener));
+}
+
+absl::StatusOr<Pipe> Context::Connect(std::string_view url,
+                                      const ConnectOptions& options) const {
+  return runtime::RunCall<ConnectCall>(state_, Limits(options), url, options);
+}
+
+Operation Context::AsyncConnect(std::string_view url,
+                                const ConnectOptions& options,
+                                Callback<absl::StatusOr<Pipe>> callback) const {
+  return runtime::LaunchCall<ConnectCall>(state_, Limits(options),
+                                          std::move(callback), url, options);
+}
+
+absl::StatusOr<std::shared_ptr<void>> Context::Allocate(Device device,
+                                                        size_t bytes) const {
+  TPL_RETURN_IF_ERROR(CheckHandle(state_));
+  TPL_ASSIGN_OR_RETURN(const auto type, device_types().Find(device.type()));
+  return type->Allocate(device.WithIndex(device.index().value_or(0)), bytes);
+}
+
+absl::StatusOr<int> Context::Poll(absl::Duration timeout) const {
+  TPL_RETURN_IF_ERROR(CheckHandle(state_));
+  // A callback may destroy this handle.
+  const std::shared_ptr<runtime::ContextState> state = state_;
+  return state->engine().Poll(timeout);
+}
+
+absl::StatusOr<int> Context::PollFd() const {
+  TPL_RETURN_IF_ERROR(CheckHandle(state_));
+  return state_->engine().GetPollFd();
+}
+
+absl::Status Context::Close(const CloseOptions& options) const {
+  TPL_RETURN_IF_ERROR(CheckHandle(state_));
+  return state_->Close(options, /*polled_later=*/true);
+}
+
+std::string Context::name() const {
+  return state_ == nullptr ? "" : state_->options().name;
+}
+
+Registry<Transport> Context::transports() const {
+  return state_ == nullptr ? Registry<Transport>() : state_->transports;
+}
+
+Registry<Channel> Context::cpu_channels() const {
+  return state_ == nullptr ? Registry<Channel>() : state_->cpu_channels;
+}
+
+Registry<Channel> Context::cuda_channels() const {
+  return state_ == nullptr ? Registry<Channel>() : state_->cuda_channels;
+}
+
+Registry<DeviceType> Context::device_types() const {
+  return state_ == nullptr ? Registry<DeviceType>() : state_->device_types;
+}
+
+}  // namespace tensorpipe_like

@@ -1,0 +1,166 @@
+#include "tensorpipe_like/runtime/context_state.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <mutex>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tensorpipe_like/protocol/frame.h"
+#include "tensorpipe_like/runtime/handles.h"
+#include "tensorpipe_like/runtime/registry_state.h"
+#include "tensorpipe_like/status_macros.h"
+#include "tensorpipe_like/text.h"
+
+namespace tensorpipe_like::runtime {
+namespace {
+
+constexpr size_t kMaxNameBytes = 1024;
+
+// Helper threads get this long to free what they were given.
+constexpr absl::Duration kHelperPatience = absl::Seconds(5);
+
+absl::Status CheckOptions(const ContextOptions& options) {
+  const auto require = [](bool holds, const char* rule) {
+    return holds ? absl::OkStatus()
+                 : absl::InvalidArgumentError(
+                       absl::StrCat("ContextOptions::", rule));
+  };
+  absl::Status status;
+  status.Update(require(options.name.size() <= kMaxNameBytes,
+                        "name must be at most 1024 bytes"));
+  status.Update(require(options.eager_bytes <= protocol::kMaxPayloadBytes,
+                        "eager_bytes must be at most 16 MiB"));
+  status.Update(
+      require(options.credit_bytes > 0, "credit_bytes must be positive"));
+  status.Update(require(options.peer_timeout >= absl::Milliseconds(10),
+                        "peer_timeout must be at least 10 ms"));
+  status.Update(require(options.linger >= absl::ZeroDuration(),
+                        "linger must not be negative"));
+  status.Update(require(options.spin >= absl::ZeroDuration(),
+                        "spin must not be negative"));
+  return status;
+}
+
+std::string DefaultName() {
+  std::array<char, HOST_NAME_MAX + 1> host = {};
+  gethostname(host.data(), host.size() - 1);
+  return absl::StrCat(host.data(), ":", getpid());
+}
+
+template <typename Backend>
+Registry<Backend> NewRegistry() {
+  return Handles::Make<Registry<Backend>>(
+      std::make_shared<RegistryState<Backend>>());
+}
+
+}  // namespace
+
+class ContextState::CloseCall final : public Call {
+ public:
+  explicit CloseCall(ContextState& context)
+      : Call(context.engine(), Kind::kOther), context_(context) {}
+
+ private:
+  const char* name() const override { return "the close"; }
+
+  void Start(const absl::Status& /*early_error*/) override {
+    if (!std::exchange(context_.closing_, true)) {
+      context_.ForEachMember(&Member::StopConnecting);
+      context_.ForEachMember(&Member::Close);
+    }
+    context_.closers_.push_back(this);
+    context_.CompleteClosersIfDone();
+  }
+
+  void Interrupt(const absl::Status& reason) override {
+    context_.ForEachMember([&reason](Member& member) { member.Abort(reason); });
+  }
+
+  ContextState& context_;
+};
+
+absl::StatusOr<std::shared_ptr<ContextState>> ContextState::Create(
+    ContextOptions options) {
+  TPL_RETURN_IF_ERROR(CheckOptions(options));
+  if (options.name.empty()) options.name = DefaultName();
+  TPL_ASSIGN_OR_RETURN(auto engine, Engine::Create(options));
+  auto state =
+      std::make_shared<ContextState>(std::move(options), std::move(engine));
+  state->self_ = state;
+  return state;
+}
+
+ContextState::ContextState(ContextOptions options,
+                           std::shared_ptr<Engine> engine)
+    : transports(NewRegistry<Transport>()),
+      cpu_channels(NewRegistry<Channel>()),
+      cuda_channels(NewRegistry<Channel>()),
+      device_types(NewRegistry<DeviceType>()),
+      options_(std::move(options)),
+      engine_(std::move(engine)),
+      copier_(std::in_place, engine_->loop()) {}
+
+absl::StatusOr<std::shared_ptr<const protocol::Paths>> ContextState::MakePaths(
+    const PathPolicy& policy) const {
+  protocol::Paths paths = {transports.List(), cpu_channels.List(),
+                           cuda_channels.List(), device_types.List()};
+  TPL_RETURN_IF_ERROR(paths.Restrict(policy, Quote(options_.name)));
+  return std::make_shared<const protocol::Paths>(std::move(paths));
+}
+
+protocol::Hello ContextState::MakeHello() const {
+  return {.name = options_.name,
+          .credit_bytes = options_.credit_bytes,
+          .peer_timeout = options_.peer_timeout};
+}
+
+absl::Status ContextState::Close(const CloseOptions& options,
+                                 bool polled_later) {
+  // A callback that runs below may drop the handle.
+  const std::shared_ptr<ContextState> self = shared_from_this();
+  absl::Status result =
+      CloseCall(*this).Run(Limits(options), /*even_in_callback=*/true);
+  {
+    const std::lock_guard lock(*engine_);
+    copier_.reset();
+    self_.reset();
+  }
+  engine_->Stop(kHelperPatience, polled_later);
+  return result;
+}
+
+absl::Status ContextState::CheckOpen() const {
+  if (!closing_) return absl::OkStatus();
+  return MakeError(absl::StatusCode::kCancelled, Cause::kClosed,
+                   "the context is closed");
+}
+
+void ContextState::Add(Member& member, std::shared_ptr<void> keep_alive) {
+  members_.emplace(&member, std::move(keep_alive));
+}
+
+void ContextState::Remove(Member& member, const absl::Status& result) {
+  auto node = members_.extract(&member);
+  if (node.empty()) return;
+  engine_->Retire(std::move(node.mapped()));
+  if (closing_) close_result_.Update(result);
+  CompleteClosersIfDone();
+}
+
+void ContextState::ForEachMember(const std::function<void(Member&)>& visit) {
+  // A copy, since one member may end others.
+  for (const auto& [member, keep_alive] : decltype(members_)(members_)) {
+    if (members_.contains(member)) visit(*member);
+  }
+}
+
+void ContextState::CompleteClosersIfDone() {
+  if (!members_.empty()) return;
+  for (Call* closer : std::exchange(closers_, {}))
+    closer->Complete(close_result_);
+}
+
+}  // namespace tensorpipe_like::runtime

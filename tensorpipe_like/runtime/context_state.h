@@ -1,0 +1,92 @@
+#ifndef TENSORPIPE_LIKE_RUNTIME_CONTEXT_STATE_H_
+#define TENSORPIPE_LIKE_RUNTIME_CONTEXT_STATE_H_
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tensorpipe_like/options.h"
+#include "tensorpipe_like/protocol/device_copier.h"
+#include "tensorpipe_like/protocol/hello.h"
+#include "tensorpipe_like/protocol/paths.h"
+#include "tensorpipe_like/registry.h"
+#include "tensorpipe_like/runtime/engine.h"
+
+namespace tensorpipe_like::runtime {
+
+// A listener, a connection attempt or a pipe: something that has to end before
+// its context can. It calls ContextState::Remove() when it has.
+class Member {
+ public:
+  // A context that closes calls these on all its members, one after the other.
+  // The first ends at once what makes new pipes, and the second closes pipes.
+  // The third follows if that takes too long.
+  virtual void StopConnecting() {}
+  virtual void Close() {}
+  virtual void Abort(const absl::Status& /*why*/) {}
+
+ protected:
+  ~Member() = default;
+};
+
+// What a Context refers to. The methods up to Close() need no lock; the rest
+// do.
+class ContextState : public std::enable_shared_from_this<ContextState> {
+ public:
+  static absl::StatusOr<std::shared_ptr<ContextState>> Create(
+      ContextOptions options);
+  ContextState(ContextOptions options, std::shared_ptr<Engine> engine);
+
+  Engine& engine() const { return *engine_; }
+  const ContextOptions& options() const { return options_; }
+
+  // The back ends that are registered now, under `policy`.
+  absl::StatusOr<std::shared_ptr<const protocol::Paths>> MakePaths(
+      const PathPolicy& policy) const;
+
+  // What this context says of itself in a handshake.
+  protocol::Hello MakeHello() const;
+
+  // Closes the members and stops the engine. It takes the lock itself.
+  absl::Status Close(const CloseOptions& options, bool polled_later);
+
+  EventLoop& loop() { return engine_->loop(); }
+  protocol::DeviceCopier& copier() { return *copier_; }
+
+  // Cause::kClosed once the context is closing. Then nothing may be added.
+  absl::Status CheckOpen() const;
+
+  // `keep_alive` is held until Remove().
+  void Add(Member& member, std::shared_ptr<void> keep_alive);
+  void Remove(Member& member, const absl::Status& result = {});
+
+  const Registry<Transport> transports;
+  const Registry<Channel> cpu_channels;
+  const Registry<Channel> cuda_channels;
+  const Registry<DeviceType> device_types;
+
+ private:
+  class CloseCall;
+
+  void ForEachMember(const std::function<void(Member&)>& visit);
+  void CompleteClosersIfDone();
+
+  const ContextOptions options_;
+  const std::shared_ptr<Engine> engine_;
+  std::optional<protocol::DeviceCopier> copier_;
+  std::map<Member*, std::shared_ptr<void>> members_;
+  bool closing_ = false;
+  absl::Status close_result_;
+  std::vector<Call*> closers_;
+
+  // Held until Close(), which a child of fork() never calls. So whatever
+  // handles it drops, it destroys nothing that it shares with its parent.
+  std::shared_ptr<ContextState> self_;
+};
+
+}  // namespace tensorpipe_like::runtime
+
+#endif  // TENSORPIPE_LIKE_RUNTIME_CONTEXT_STATE_H_

@@ -1,0 +1,113 @@
+#include "tensorpipe_like/runtime/dialer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/text.h"
+
+namespace tensorpipe_like::runtime {
+namespace {
+
+constexpr absl::Duration kHeadStart = absl::Milliseconds(250);
+constexpr absl::Duration kLongestPause = absl::Milliseconds(250);
+
+}  // namespace
+
+Dialer::Dialer(EventLoop& loop, Url url, protocol::Hello greeting, bool persist,
+               Handler handler)
+    : loop_(loop),
+      url_(std::move(url)),
+      greeting_(std::move(greeting)),
+      persist_(persist),
+      handler_(std::move(handler)),
+      next_step_(loop.After(absl::ZeroDuration(), [this] { StartRound(); })) {}
+
+void Dialer::StartRound() {
+  const std::shared_ptr<Transport>& transport = url_.transport->backend;
+  if (!transport->NeedsLookup(url_.address)) {
+    return OnAddresses(std::vector{url_.address});
+  }
+  next_step_ = loop_.Offload(
+      [transport, address = url_.address] {
+        return transport->Lookup(address);
+      },
+      [this](absl::StatusOr<std::vector<std::string>> addresses) {
+        OnAddresses(std::move(addresses));
+      });
+}
+
+void Dialer::OnAddresses(absl::StatusOr<std::vector<std::string>> addresses) {
+  round_error_ = addresses.status();
+  addresses_ = std::move(addresses).value_or(std::vector<std::string>());
+  if (addresses_.empty()) {
+    round_error_.Update(absl::UnavailableError("the name has no address"));
+  }
+  next_address_ = 0;
+  TryNextAddress();
+}
+
+void Dialer::TryNextAddress() {
+  next_step_.reset();
+  while (next_address_ < addresses_.size()) {
+    const std::string& address = addresses_[next_address_++];
+    auto connection = url_.transport->backend->Connect({loop_, address});
+    if (!connection.ok()) {
+      NoteError(address, connection.status());
+      continue;
+    }
+    const auto attempt = attempts_.emplace(attempts_.end());
+    *attempt = std::make_unique<protocol::Greeter>(
+        loop_, *std::move(connection),
+        [this, attempt, address](absl::StatusOr<protocol::Hello> reply) {
+          OnReply(attempt, address, std::move(reply));
+        });
+    (*attempt)->Send(greeting_);
+    if (next_address_ < addresses_.size()) {
+      next_step_ = loop_.After(kHeadStart, [this] { TryNextAddress(); });
+    }
+    return;
+  }
+  if (attempts_.empty()) EndRound();
+}
+
+void Dialer::OnReply(Attempts::iterator attempt, const std::string& address,
+                     absl::StatusOr<protocol::Hello> reply) {
+  if (reply.ok())
+    return Finish(Answer{(*attempt)->Release(), *std::move(reply)});
+  attempts_.erase(attempt);
+  NoteError(address, reply.status());
+  TryNextAddress();
+}
+
+void Dialer::NoteError(const std::string& address, const absl::Status& error) {
+  const absl::Status named =
+      address == url_.address ? error : Annotate(error, Printable(address));
+  if (round_error_.ok()) {
+    round_error_ = named;
+    return;
+  }
+  // If anybody may yet come to listen, that decides the code.
+  const absl::Status& decisive =
+      absl::IsUnavailable(named) ? named : round_error_;
+  round_error_ =
+      MakeError(decisive.code(), CauseOf(decisive),
+                absl::StrCat(round_error_.message(), "; ", named.message()));
+}
+
+void Dialer::EndRound() {
+  last_error_ = round_error_;
+  if (!persist_ || !absl::IsUnavailable(last_error_))
+    return Finish(last_error_);
+  next_step_ = loop_.After(pause_, [this] { StartRound(); });
+  pause_ = std::min(2 * pause_, kLongestPause);
+}
+
+void Dialer::Finish(absl::StatusOr<Answer> result) {
+  attempts_.clear();
+  next_step_.reset();
+  std::exchange(handler_, nullptr)(std::move(result));
+}
+
+}  // namespace tensorpipe_like::runtime

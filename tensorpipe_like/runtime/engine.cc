@@ -1,0 +1,320 @@
+#include "tensorpipe_like/runtime/engine.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tensorpipe_like/runtime/thread.h"
+#include "tensorpipe_like/status_macros.h"
+
+namespace tensorpipe_like::runtime {
+namespace {
+
+// A thread that has spun this long lets others use its core: the peer may be
+// one.
+constexpr std::chrono::microseconds kYieldAfter(10);
+
+// While callers keep driving, the background thread is not woken each time that
+// one leaves. It looks this often whether they have stopped.
+constexpr std::chrono::milliseconds kStandbyPeriod(2);
+
+// Waits on `condition`. False once the deadline has passed.
+bool WaitUntil(std::condition_variable_any& condition, Engine& engine,
+               Time deadline) {
+  if (deadline != kNever) {
+    return condition.wait_until(engine, deadline) == std::cv_status::no_timeout;
+  }
+  condition.wait(engine);
+  return true;
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Engine>> Engine::Create(
+    const ContextOptions& options) {
+  auto engine = std::make_shared<Engine>(options);
+  TPL_RETURN_IF_ERROR(engine->driver_bell_.Open());
+  TPL_RETURN_IF_ERROR(engine->owner_bell_.Open());
+  TPL_RETURN_IF_ERROR(engine->loop_.Open());
+  if (!engine->manual_) {
+    const std::lock_guard lock(*engine);
+    TPL_RETURN_IF_ERROR(engine->StartBackgroundThread());
+  }
+  return engine;
+}
+
+Engine::Engine(const ContextOptions& options)
+    : manual_(options.progress == Progress::kManual),
+      loop_(options),
+      polled_later_(manual_) {}
+
+void Engine::unlock() {
+  if (loop_.needs_step()) {
+    (driver_flag_ != nullptr ? driver_bell_ : owner_bell_).Ring();
+  }
+  retired_.clear();
+  mutex_.unlock();
+}
+
+template <typename Done>
+void Engine::Turn(Bell& bell, Time deadline, Done done) {
+  const bool worked = loop_.Step();
+  retired_.clear();
+  const Time now = loop_.now();
+  if (worked) last_work_ = now;
+  if (done() || now >= deadline) return;
+  if (!loop_.busy()) {
+    SleepOn(bell, std::min(deadline, loop_.NextDeadline()), loop_.fd());
+    loop_.ExpectIo();
+    return;
+  }
+  if (now - last_work_ >= kYieldAfter) {
+    mutex_.unlock();
+    sched_yield();
+    mutex_.lock();
+  }
+  mutex_.LetOthersIn();
+}
+
+void Engine::SleepOn(Bell& bell, Time deadline, int other_fd) {
+  bell.Arm();
+  mutex_.unlock();
+  bell.Sleep(deadline, other_fd);
+  mutex_.lock();
+  bell.Disarm();
+}
+
+bool Engine::Await(const bool& flag, Time deadline) {
+  if (flag) return true;
+  while (!flag && (driver_flag_ != nullptr || stopped_)) {
+    if (Clock::now() >= deadline) return false;
+    WaitAside(flag, deadline);
+  }
+  if (flag) {
+    // This thread may have been woken to drive.
+    if (driver_flag_ == nullptr && !waiters_.empty()) {
+      waiters_.front()->woken.notify_one();
+    }
+    return true;
+  }
+  StartDriving(flag);
+  do {
+    Turn(driver_bell_, deadline, [&flag] { return flag; });
+  } while (!flag && !stopped_ && loop_.now() < deadline);
+  StopDriving();
+  return flag || (stopped_ && Await(flag, deadline));
+}
+
+void Engine::WaitAside(const bool& flag, Time deadline) {
+  Waiter waiter = {&flag, {}};
+  waiters_.push_back(&waiter);
+  WaitUntil(waiter.woken, *this, deadline);
+  std::erase(waiters_, &waiter);
+}
+
+void Engine::Announce(const bool& flag) {
+  if (driver_flag_ == &flag) driver_bell_.Ring();
+  for (Waiter* waiter : waiters_) {
+    if (waiter->flag == &flag) waiter->woken.notify_one();
+  }
+}
+
+void Engine::StartDriving(const bool& flag) {
+  driver_flag_ = &flag;
+  drives_.store(drives_.load(std::memory_order_relaxed) + 1,
+                std::memory_order_relaxed);
+  last_work_ = Clock::now();
+  // An owner that sleeps on the loop would be woken by every event.
+  if (owner_sleeps_on_loop_) owner_bell_.Ring();
+}
+
+void Engine::StopDriving() {
+  driver_flag_ = nullptr;
+  if (!waiters_.empty()) waiters_.front()->woken.notify_one();
+  if (!owner_on_standby_ || (async_transfers_ > 0 && waiters_.empty())) {
+    owner_bell_.Ring();
+  }
+}
+
+void Engine::Post(std::shared_ptr<Call> call) {
+  due_.push_back(std::move(call));
+  owner_bell_.Ring();
+  // After Stop(), an owner runs all that is due before it leaves.
+  if (!has_thread_ && !polled_later_ && owner_ == std::thread::id()) {
+    const absl::Status status = StartBackgroundThread();
+    if (!status.ok()) loop_.Log(LogLevel::kWarning, status.ToString());
+  }
+}
+
+bool Engine::BecomeOwner(Time deadline) {
+  while (owner_ != std::thread::id()) {
+    if (!WaitUntil(owner_left_, *this, deadline)) return false;
+  }
+  owner_ = std::this_thread::get_id();
+  owner_bell_.Disarm();
+  return true;
+}
+
+void Engine::LeaveOwnership() {
+  owner_ = {};
+  owner_left_.notify_all();
+  if (poll_fd_.has_value()) ArmPollFd();
+}
+
+int Engine::RunCallbacks() {
+  // Those that become due meanwhile wait for the next round, so that the loop
+  // is stepped in between.
+  running_.swap(due_);
+  in_callback_ = true;
+  for (const std::shared_ptr<Call>& call : running_) {
+    unlock();
+    call->on_stop_.reset();
+    const absl::Status status = CatchExceptions([&call] { call->Deliver(); });
+    lock();
+    if (!status.ok()) {
+      loop_.Log(LogLevel::kWarning,
+                absl::StrCat("a callback threw ", status.message()));
+    }
+    call->delivered_ = true;
+    Announce(call->delivered_);
+  }
+  in_callback_ = false;
+  const int count = static_cast<int>(running_.size());
+  running_.clear();
+  return count;
+}
+
+absl::Status Engine::StartBackgroundThread() {
+  TPL_ASSIGN_OR_RETURN(thread_,
+                       StartThread("tpl-progress", [self = shared_from_this()] {
+                         self->RunInBackground();
+                       }));
+  has_thread_ = true;
+  if (stopped_) thread_.detach();
+  return absl::OkStatus();
+}
+
+void Engine::RunInBackground() {
+  const std::lock_guard lock(*this);
+  BecomeOwner(kNever);
+  while (!stopped_ || !due_.empty()) {
+    if (!due_.empty()) RunCallbacks();
+    if (stopped_) continue;
+    if (driver_flag_ == nullptr) {
+      OwnerTurn(kNever);
+    } else if (due_.empty()) {
+      StandBy();
+    }
+  }
+  has_thread_ = false;
+  LeaveOwnership();
+}
+
+void Engine::OwnerTurn(Time deadline) {
+  owner_sleeps_on_loop_ = true;
+  Turn(owner_bell_, deadline, [this] { return !due_.empty(); });
+  owner_sleeps_on_loop_ = false;
+}
+
+void Engine::StandBy() {
+  owner_on_standby_ = true;
+  owner_bell_.Arm();
+  mutex_.unlock();
+  bool rung = false;
+  for (uint64_t seen = 0; !rung;) {
+    const uint64_t drives = drives_.load(std::memory_order_relaxed);
+    if (std::exchange(seen, drives) == drives) break;
+    rung = owner_bell_.Sleep(Clock::now() + kStandbyPeriod);
+  }
+  mutex_.lock();
+  owner_bell_.Disarm();
+  owner_on_standby_ = false;
+  // One long wait: its driver rings when it leaves.
+  if (!rung && driver_flag_ != nullptr && due_.empty() && !stopped_) {
+    SleepOn(owner_bell_, kNever, -1);
+  }
+}
+
+absl::Status Engine::CheckPollable() const {
+  if (manual_) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "polling needs a context made with Progress::kManual");
+}
+
+absl::StatusOr<int> Engine::Poll(absl::Duration timeout) {
+  TPL_RETURN_IF_ERROR(CheckPollable());
+  const Time deadline = DeadlineAfter(timeout);
+  const std::lock_guard lock(*this);
+  if (InCallback()) {
+    return absl::FailedPreconditionError("Poll() was called inside a callback");
+  }
+  if (!BecomeOwner(deadline)) return 0;
+  loop_.ExpectIo();
+  while (!stopped_) {
+    if (driver_flag_ == nullptr) {
+      OwnerTurn(deadline);
+    } else if (due_.empty()) {
+      SleepOn(owner_bell_, deadline, -1);
+    }
+    if (!due_.empty() || Clock::now() >= deadline) break;
+  }
+  int count = RunCallbacks();
+  while (stopped_ && !due_.empty()) count += RunCallbacks();
+  LeaveOwnership();
+  return count;
+}
+
+absl::StatusOr<int> Engine::GetPollFd() {
+  TPL_RETURN_IF_ERROR(CheckPollable());
+  const std::lock_guard lock(*this);
+  if (!poll_fd_.has_value()) {
+    if (stopped_) return absl::FailedPreconditionError("the context is closed");
+    TPL_ASSIGN_OR_RETURN(poll_fd_,
+                         PollFd::Create({loop_.fd(), owner_bell_.fd()}));
+    if (owner_ == std::thread::id()) ArmPollFd();
+  }
+  return poll_fd_->get();
+}
+
+// Makes sure that the descriptor is readable when there is next work for
+// Poll().
+void Engine::ArmPollFd() {
+  Time deadline = kNever;
+  bool has_work = false;
+  // A driver does the work itself, and rings when it leaves.
+  if (!stopped_ && driver_flag_ == nullptr) {
+    loop_.Step();  // Sends what the callbacks have queued.
+    has_work = !loop_.RestNow();
+    deadline = loop_.NextDeadline();
+  }
+  poll_fd_->SetDeadline(deadline);
+  owner_bell_.Arm();
+  if (has_work || !due_.empty()) owner_bell_.Ring();
+}
+
+void Engine::Stop(absl::Duration patience, bool polled_later) {
+  std::unique_lock lock(*this);
+  std::shared_ptr<WorkerPool> workers;
+  if (!std::exchange(stopped_, true)) workers = loop_.Close();
+  polled_later_ &= polled_later;
+  owner_bell_.Ring();
+  driver_bell_.Ring();
+  std::thread thread = std::move(thread_);
+  if (InCallback()) {
+    if (thread.joinable()) thread.detach();
+  } else if (manual_) {
+    BecomeOwner(kNever);
+    while (!due_.empty()) RunCallbacks();
+    LeaveOwnership();
+  } else {
+    while (has_thread_) owner_left_.wait(*this);
+  }
+  lock.unlock();
+  if (thread.joinable()) thread.join();
+  if (workers != nullptr) workers->Stop(Clock::now() + ToClock(patience));
+}
+
+}  // namespace tensorpipe_like::runtime

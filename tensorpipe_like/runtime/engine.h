@@ -1,0 +1,134 @@
+#ifndef TENSORPIPE_LIKE_RUNTIME_ENGINE_H_
+#define TENSORPIPE_LIKE_RUNTIME_ENGINE_H_
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tensorpipe_like/options.h"
+#include "tensorpipe_like/runtime/bell.h"
+#include "tensorpipe_like/runtime/call.h"
+#include "tensorpipe_like/runtime/fair_mutex.h"
+#include "tensorpipe_like/runtime/fork_detector.h"
+#include "tensorpipe_like/runtime/loop.h"
+#include "tensorpipe_like/runtime/poll_fd.h"
+
+namespace tensorpipe_like::runtime {
+
+// A context's lock, and the rules for who steps its loop.
+//
+// The *owner* is the background thread, or the thread inside Poll(). It alone
+// runs callbacks. The *driver* is a caller that is blocked in the library, and
+// steps the loop in the owner's place, so that its result needs no thread hop.
+// Further blocked callers sleep until their call is done or they are to drive.
+//
+// Methods need the lock unless they say otherwise.
+class Engine : public std::enable_shared_from_this<Engine> {
+ public:
+  static absl::StatusOr<std::shared_ptr<Engine>> Create(
+      const ContextOptions& options);
+  explicit Engine(const ContextOptions& options);
+
+  // Unlocking wakes whoever has to see the work that was added.
+  void lock() { mutex_.lock(); }
+  void unlock();
+
+  // These need no lock. A child of fork() must not take it.
+  bool forked() const { return fork_detector_.forked(); }
+  bool manual() const { return manual_; }
+
+  Loop& loop() { return loop_; }
+
+  // Whether this thread is running one of the context's callbacks.
+  bool InCallback() const {
+    return in_callback_ && owner_ == std::this_thread::get_id();
+  }
+
+  // Works or sleeps until `flag` is set or the deadline passes, and returns the
+  // flag. Whoever sets it calls Announce().
+  bool Await(const bool& flag, Time deadline);
+  void Announce(const bool& flag);
+
+  // Queues a completed call for its callback.
+  void Post(std::shared_ptr<Call> call);
+
+  // Drops an object a little later, when no function on the stack can be using
+  // it. Its destructor runs with the lock.
+  void Retire(std::shared_ptr<void> object) {
+    retired_.push_back(std::move(object));
+  }
+
+  void CountTransfers(int change) { async_transfers_ += change; }
+
+  // These take the lock themselves.
+  absl::StatusOr<int> Poll(absl::Duration timeout);
+  absl::StatusOr<int> GetPollFd();
+
+  // Once every call has completed and every watch is gone: closes the loop, and
+  // sees the remaining callbacks run. Later ones get a thread of their own,
+  // unless `polled_later`. It takes the lock itself.
+  void Stop(absl::Duration patience, bool polled_later);
+
+ private:
+  struct Waiter {
+    const bool* flag;
+    std::condition_variable_any woken;
+  };
+
+  // Steps the loop once, and unless `done` then holds, spins briefly or sleeps.
+  template <typename Done>
+  void Turn(Bell& bell, Time deadline, Done done);
+  void SleepOn(Bell& bell, Time deadline, int other_fd);
+
+  void StartDriving(const bool& flag);
+  void StopDriving();
+  void WaitAside(const bool& flag, Time deadline);
+
+  bool BecomeOwner(Time deadline);
+  void LeaveOwnership();
+  void OwnerTurn(Time deadline);
+  int RunCallbacks();
+  absl::Status StartBackgroundThread();
+  void RunInBackground();
+  void StandBy();
+  void ArmPollFd();
+  absl::Status CheckPollable() const;
+
+  const bool manual_;
+  const ForkDetector fork_detector_;
+  FairMutex mutex_;
+  Loop loop_;
+  Time last_work_;
+
+  const bool* driver_flag_ =
+      nullptr;  // What the driver awaits, if there is one.
+  Bell driver_bell_;
+  std::atomic<uint64_t> drives_ = 0;
+  std::vector<Waiter*> waiters_;
+
+  std::thread::id owner_;
+  Bell owner_bell_;
+  std::condition_variable_any owner_left_;
+  bool in_callback_ = false;
+  bool owner_sleeps_on_loop_ = false;
+  bool owner_on_standby_ = false;  // It will look again soon by itself.
+  std::vector<std::shared_ptr<Call>> due_;
+  std::vector<std::shared_ptr<Call>> running_;
+  std::vector<std::shared_ptr<void>> retired_;
+  int async_transfers_ = 0;
+
+  std::thread thread_;
+  bool has_thread_ = false;
+  std::optional<PollFd> poll_fd_;
+  bool stopped_ = false;
+  bool polled_later_;
+};
+
+}  // namespace tensorpipe_like::runtime
+
+#endif  // TENSORPIPE_LIKE_RUNTIME_ENGINE_H_

@@ -1,0 +1,140 @@
+#include "tensorpipe_like/runtime/io_loop.h"
+
+#include <uv.h>
+
+#include <utility>
+
+#include "tensorpipe_like/text.h"
+
+namespace tensorpipe_like::runtime {
+namespace {
+
+// libuv closes a handle in a later turn, so it and its callback outlive their
+// watch. That also makes it safe to destroy a watch inside its callback.
+template <typename UvHandle>
+struct Handle {
+  static Handle& Of(UvHandle* uv) { return *static_cast<Handle*>(uv->data); }
+
+  struct Closer {
+    void operator()(Handle* handle) const {
+      uv_close(reinterpret_cast<uv_handle_t*>(&handle->uv),
+               [](uv_handle_t* closed) {
+                 const std::unique_ptr<Handle> owner(
+                     static_cast<Handle*>(closed->data));
+               });
+    }
+  };
+  using Open = std::unique_ptr<Handle, Closer>;
+
+  // `handle->uv` has been initialised.
+  static Open Adopt(std::unique_ptr<Handle> handle) {
+    handle->uv.data = handle.get();
+    return Open(handle.release());
+  }
+
+  UvHandle uv = {};
+  absl::AnyInvocable<void()> callback;
+};
+
+class UvTimer final : public Watch {
+ public:
+  UvTimer(uv_loop_t& loop, absl::Duration delay,
+          absl::AnyInvocable<void()> callback) {
+    auto handle = std::make_unique<Handle<uv_timer_t>>();
+    handle->callback = std::move(callback);
+    uv_timer_init(&loop, &handle->uv);
+    handle_ = Handle<uv_timer_t>::Adopt(std::move(handle));
+
+    // libuv's clock drops the fraction of a millisecond, so add one.
+    const auto wait =
+        std::chrono::ceil<std::chrono::milliseconds>(ToClock(delay));
+    uv_update_time(&loop);
+    uv_timer_start(
+        &handle_->uv,
+        [](uv_timer_t* timer) { Handle<uv_timer_t>::Of(timer).callback(); },
+        wait.count() == 0 ? 0 : wait.count() + 1, 0);
+  }
+
+ private:
+  Handle<uv_timer_t>::Open handle_;
+};
+
+}  // namespace
+
+class IoLoop::UvFdWatch final : public FdWatch {
+ public:
+  UvFdWatch(IoLoop& loop, std::unique_ptr<Handle<uv_poll_t>> handle)
+      : loop_(loop), handle_(Handle<uv_poll_t>::Adopt(std::move(handle))) {
+    Start(UV_READABLE);
+  }
+
+  void AwaitWritable() override { Start(UV_READABLE | UV_WRITABLE); }
+
+ private:
+  void Start(int events) {
+    loop_.changed_ = true;
+    uv_poll_start(&handle_->uv, events, &OnEvent);
+  }
+
+  static void OnEvent(uv_poll_t* poll, int status, int events) {
+    // After an error libuv has stopped the watch.
+    if (status < 0 || (events & UV_WRITABLE) != 0) {
+      static_cast<IoLoop*>(poll->loop->data)->changed_ = true;
+      uv_poll_start(poll, UV_READABLE, &OnEvent);
+    }
+    Handle<uv_poll_t>::Of(poll).callback();
+  }
+
+  IoLoop& loop_;
+  Handle<uv_poll_t>::Open handle_;
+};
+
+absl::StatusOr<std::unique_ptr<IoLoop>> IoLoop::Create() {
+  auto uv = std::make_unique<uv_loop_t>();
+  if (const int error = uv_loop_init(uv.get()); error != 0) {
+    return ErrnoError(-error, "cannot make an event loop");
+  }
+  auto loop = std::make_unique<IoLoop>();
+  uv->data = loop.get();
+  loop->uv_ = std::move(uv);
+  return loop;
+}
+
+IoLoop::IoLoop() = default;
+
+IoLoop::~IoLoop() {
+  if (uv_ == nullptr) return;
+  Run();  // Frees the closed handles.
+  uv_loop_close(uv_.get());
+}
+
+absl::StatusOr<std::unique_ptr<FdWatch>> IoLoop::WatchFd(
+    int fd, absl::AnyInvocable<void()> callback) {
+  auto handle = std::make_unique<Handle<uv_poll_t>>();
+  if (const int error = uv_poll_init(uv_.get(), &handle->uv, fd); error != 0) {
+    return ErrnoError(-error, "cannot watch a descriptor");
+  }
+  handle->callback = std::move(callback);
+  return std::make_unique<UvFdWatch>(*this, std::move(handle));
+}
+
+std::unique_ptr<Watch> IoLoop::After(absl::Duration delay,
+                                     absl::AnyInvocable<void()> callback) {
+  return std::make_unique<UvTimer>(*uv_, delay, std::move(callback));
+}
+
+void IoLoop::Run() {
+  changed_ = false;
+  uv_run(uv_.get(), UV_RUN_NOWAIT);
+}
+
+int IoLoop::fd() const { return uv_backend_fd(uv_.get()); }
+
+Time IoLoop::NextTimer() {
+  uv_update_time(uv_.get());
+  const int timeout = uv_backend_timeout(uv_.get());
+  return timeout < 0 ? kNever
+                     : Clock::now() + std::chrono::milliseconds(timeout);
+}
+
+}  // namespace tensorpipe_like::runtime

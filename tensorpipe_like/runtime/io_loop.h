@@ -1,0 +1,48 @@
+#ifndef TENSORPIPE_LIKE_RUNTIME_IO_LOOP_H_
+#define TENSORPIPE_LIKE_RUNTIME_IO_LOOP_H_
+
+#include <memory>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/statusor.h"
+#include "tensorpipe_like/event_loop.h"
+#include "tensorpipe_like/runtime/clock.h"
+
+struct uv_loop_s;
+
+namespace tensorpipe_like::runtime {
+
+// Descriptors and timers, on libuv. It never blocks: whoever wants to sleep
+// does so on fd(), without the context's lock. Its watches must go before it
+// does.
+class IoLoop {
+ public:
+  static absl::StatusOr<std::unique_ptr<IoLoop>> Create();
+  IoLoop();
+  ~IoLoop();
+
+  absl::StatusOr<std::unique_ptr<FdWatch>> WatchFd(
+      int fd, absl::AnyInvocable<void()> callback);
+  std::unique_ptr<Watch> After(absl::Duration delay,
+                               absl::AnyInvocable<void()> callback);
+
+  // Runs the callbacks that are due.
+  void Run();
+
+  // Whether a watch has changed since Run() began. Until the next Run(), fd()
+  // may then miss events.
+  bool changed() const { return changed_; }
+
+  int fd() const;
+  Time NextTimer();
+
+ private:
+  class UvFdWatch;
+
+  std::unique_ptr<uv_loop_s> uv_;
+  bool changed_ = true;
+};
+
+}  // namespace tensorpipe_like::runtime
+
+#endif  // TENSORPIPE_LIKE_RUNTIME_IO_LOOP_H_

@@ -1,0 +1,97 @@
+#ifndef TENSORPIPE_LIKE_RUNTIME_LOOP_H_
+#define TENSORPIPE_LIKE_RUNTIME_LOOP_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "tensorpipe_like/event_loop.h"
+#include "tensorpipe_like/options.h"
+#include "tensorpipe_like/runtime/clock.h"
+#include "tensorpipe_like/runtime/io_loop.h"
+#include "tensorpipe_like/runtime/worker_pool.h"
+
+namespace tensorpipe_like::runtime {
+
+// The one step function that moves a context along. It knows nothing of
+// threads: the Engine decides who calls it, under the context's lock.
+class Loop final : public EventLoop {
+ public:
+  explicit Loop(const ContextOptions& options);
+
+  absl::Status Open();
+
+  // Once every watch is gone. Afterwards only Log() may be called. The caller
+  // stops the returned pool, without the lock.
+  std::shared_ptr<WorkerPool> Close();
+
+  // Looks at descriptors and timers if it is time, then at the awake pollers
+  // and the fences. Never blocks. Says whether it found work.
+  bool Step();
+
+  // Makes the next step look at descriptors and timers.
+  void ExpectIo() { next_io_ = {}; }
+
+  // Whether work was added from outside since the last step.
+  bool needs_step() const { return needs_step_; }
+
+  // When the last step began.
+  Time now() const { return now_; }
+
+  // Whether the next step should follow at once. If not, it can wait until fd()
+  // is readable or NextDeadline() comes.
+  bool busy() const;
+  int fd() const { return io_->fd(); }
+  Time NextDeadline();
+
+  // Ends the spinning early where it can. Says whether it is safe to sleep.
+  bool RestNow();
+
+  absl::StatusOr<std::unique_ptr<FdWatch>> WatchFd(
+      int fd, absl::AnyInvocable<void()> callback) override;
+  std::unique_ptr<PollerWatch> AddPoller(Poller& poller) override;
+  std::unique_ptr<Watch> After(absl::Duration delay,
+                               absl::AnyInvocable<void()> callback) override;
+  std::unique_ptr<Watch> WhenReached(
+      std::shared_ptr<Fence> fence,
+      absl::AnyInvocable<void(absl::Status)> callback) override;
+  void Dispose(std::shared_ptr<void> object) override;
+  void Log(LogLevel level, std::string_view line) override;
+
+ private:
+  class PollerSlot;
+  class FenceSlot;
+
+  std::unique_ptr<Watch> OffloadErased(
+      absl::AnyInvocable<std::shared_ptr<void>()> work,
+      absl::AnyInvocable<void(WorkerPool::Result)> callback) override;
+
+  void NoteWork() { needs_step_ |= !stepping_; }
+  bool RunPollers();
+  bool CheckFences();
+  void DeliverJobs();
+
+  const std::string name_;
+  const Clock::duration spin_;
+  const LogLevel log_level_;
+  const LogSink log_sink_;
+
+  std::unique_ptr<IoLoop> io_;
+  std::shared_ptr<WorkerPool> workers_;
+  std::unique_ptr<FdWatch> workers_watch_;
+
+  // A slot that goes leaves a null, so that it can go during a step.
+  std::vector<PollerSlot*> awake_;
+  std::vector<FenceSlot*> fences_;
+
+  Time now_;
+  Time next_io_;
+  Time last_fence_news_;
+  bool stepping_ = false;
+  bool needs_step_ = false;
+};
+
+}  // namespace tensorpipe_like::runtime
+
+#endif  // TENSORPIPE_LIKE_RUNTIME_LOOP_H_

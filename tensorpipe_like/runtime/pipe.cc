@@ -1,0 +1,153 @@
+#include "tensorpipe_like/pipe.h"
+
+#include <mutex>
+#include <utility>
+
+#include "tensorpipe_like/runtime/async.h"
+#include "tensorpipe_like/runtime/pipe_calls.h"
+
+namespace tensorpipe_like {
+
+using runtime::CheckHandle;
+using runtime::Claim;
+using runtime::ClosePipeCall;
+using runtime::Form;
+using runtime::LaunchCall;
+using runtime::Limits;
+using runtime::ReceiveDescriptorCall;
+using runtime::ReceiveIntoCall;
+using runtime::ReceiveNewCall;
+using runtime::RunCall;
+using runtime::SendCall;
+
+Pipe& Pipe::operator=(Pipe&& other) noexcept {
+  Pipe replaced(std::move(other));
+  state_.swap(replaced.state_);
+  return *this;
+}
+
+Pipe::~Pipe() {
+  if (state_ == nullptr || state_->engine().forked()) return;
+  const std::lock_guard lock(state_->engine());
+  state_->Linger();
+}
+
+absl::Status Pipe::Send(const Message& message,
+                        const SendOptions& options) const {
+  return RunCall<SendCall>(state_, Limits(options), Form::kBlocking, message);
+}
+
+Operation Pipe::AsyncSend(const Message& message, const SendOptions& options,
+                          Callback<absl::Status> callback) const {
+  return LaunchCall<SendCall>(state_, Limits(options), std::move(callback),
+                              Form::kAsync, message);
+}
+
+absl::StatusOr<Message> Pipe::Receive(const ReceiveOptions& options) const {
+  return RunCall<ReceiveNewCall>(state_, Limits(options), Claim(), options);
+}
+
+Operation Pipe::AsyncReceive(const ReceiveOptions& options,
+                             Callback<absl::StatusOr<Message>> callback) const {
+  return LaunchCall<ReceiveNewCall>(state_, Limits(options),
+                                    std::move(callback), Claim(), options);
+}
+
+absl::StatusOr<Receipt> Pipe::ReceiveInto(const std::vector<Tensor>& targets,
+                                          const ReceiveOptions& options) const {
+  return RunCall<ReceiveIntoCall>(state_, Limits(options), Form::kBlocking,
+                                  Claim(), targets, options);
+}
+
+Operation Pipe::AsyncReceiveInto(
+    const std::vector<Tensor>& targets, const ReceiveOptions& options,
+    Callback<absl::StatusOr<Receipt>> callback) const {
+  return LaunchCall<ReceiveIntoCall>(state_, Limits(options),
+                                     std::move(callback), Form::kAsync, Claim(),
+                                     targets, options);
+}
+
+absl::StatusOr<IncomingMessage> Pipe::ReceiveDescriptor(
+    const ReceiveOptions& options) const {
+  return RunCall<ReceiveDescriptorCall>(state_, Limits(options), options);
+}
+
+Operation Pipe::AsyncReceiveDescriptor(
+    const ReceiveOptions& options,
+    Callback<absl::StatusOr<IncomingMessage>> callback) const {
+  return LaunchCall<ReceiveDescriptorCall>(state_, Limits(options),
+                                           std::move(callback), options);
+}
+
+absl::Status Pipe::Close(const CloseOptions& options) const {
+  return RunCall<ClosePipeCall>(state_, Limits(options));
+}
+
+Operation Pipe::AsyncClose(const CloseOptions& options,
+                           Callback<absl::Status> callback) const {
+  return LaunchCall<ClosePipeCall>(state_, Limits(options),
+                                   std::move(callback));
+}
+
+void Pipe::Abort() const {
+  if (!CheckHandle(state_).ok()) return;
+  const std::lock_guard lock(state_->engine());
+  state_->Abort(
+      MakeError(absl::StatusCode::kCancelled, Cause::kClosed, "aborted here"));
+}
+
+std::string Pipe::peer_name() const {
+  return state_ == nullptr ? "" : state_->peer_name();
+}
+
+PipeInfo Pipe::Describe() const {
+  if (absl::Status status = CheckHandle(state_); !status.ok()) {
+    return {.state = std::move(status)};
+  }
+  const std::lock_guard lock(state_->engine());
+  return state_->session().Describe();
+}
+
+IncomingMessage& IncomingMessage::operator=(IncomingMessage&& other) noexcept {
+  IncomingMessage replaced(std::move(other));
+  pipe_.swap(replaced.pipe_);
+  std::swap(id_, replaced.id_);
+  std::swap(descriptor_, replaced.descriptor_);
+  return *this;
+}
+
+IncomingMessage::~IncomingMessage() { Discard(); }
+
+absl::StatusOr<Message> IncomingMessage::Receive(
+    const ReceiveOptions& options) const {
+  return RunCall<ReceiveNewCall>(pipe_, Limits(options), id_, options);
+}
+
+Operation IncomingMessage::AsyncReceive(
+    const ReceiveOptions& options,
+    Callback<absl::StatusOr<Message>> callback) const {
+  return LaunchCall<ReceiveNewCall>(pipe_, Limits(options), std::move(callback),
+                                    id_, options);
+}
+
+absl::StatusOr<Receipt> IncomingMessage::ReceiveInto(
+    const std::vector<Tensor>& targets, const ReceiveOptions& options) const {
+  return RunCall<ReceiveIntoCall>(pipe_, Limits(options), Form::kBlocking, id_,
+                                  targets, options);
+}
+
+Operation IncomingMessage::AsyncReceiveInto(
+    const std::vector<Tensor>& targets, const ReceiveOptions& options,
+    Callback<absl::StatusOr<Receipt>> callback) const {
+  return LaunchCall<ReceiveIntoCall>(pipe_, Limits(options),
+                                     std::move(callback), Form::kAsync, id_,
+                                     targets, options);
+}
+
+void IncomingMessage::Discard() const {
+  if (pipe_ == nullptr || pipe_->engine().forked()) return;
+  const std::lock_guard lock(pipe_->engine());
+  pipe_->session().Discard(id_);
+}
+
+}  // namespace tensorpipe_like

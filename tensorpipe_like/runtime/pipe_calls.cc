@@ -1,0 +1,104 @@
+#include "tensorpipe_like/runtime/pipe_calls.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "tensorpipe_like/protocol/prepare.h"
+#include "tensorpipe_like/runtime/handles.h"
+
+namespace tensorpipe_like::runtime {
+
+using ReceiveKind = protocol::ReceiveRequest::Kind;
+
+SendCall::SendCall(PipeState& pipe, Form form, const Message& message)
+    : Call(pipe.engine(), Kind::kTransfer), pipe_(pipe), form_(form) {
+  request_.outcome = protocol::PrepareSend(message, pipe.options().eager_bytes,
+                                           pipe.paths(), request_);
+  if (form == Form::kBlocking) return;
+  for (const Tensor& tensor : message.tensors) {
+    if (tensor.owner.use_count() > 0) owners_.push_back(tensor.owner);
+  }
+}
+
+absl::Status SendCall::TakeResult(absl::Status status) {
+  owners_.clear();
+  return status;
+}
+
+void SendCall::Start(const absl::Status& early_error) {
+  request_.outcome.Update(early_error);
+  if (form_ == Form::kAsync) return pipe_.SubmitAsync(request_);
+  // A blocking call has no place in the order of callbacks.
+  request_.out_of_turn = request_.failed();
+  pipe_.session().Submit(request_);
+}
+
+void SendCall::Interrupt(const absl::Status& reason) {
+  pipe_.session().Cancel(request_, reason);
+}
+
+ReceiveCall::ReceiveCall(PipeState& pipe, ReceiveKind kind, Claim claim,
+                         const ReceiveOptions& options)
+    : Call(pipe.engine(), Kind::kTransfer), pipe_(pipe) {
+  request_.kind = kind;
+  request_.claimed_id = claim;
+  request_.impatient = options.timeout <= absl::ZeroDuration();
+}
+
+void ReceiveCall::Start(const absl::Status& early_error) {
+  request_.outcome.Update(early_error);
+  pipe_.session().Submit(request_);
+}
+
+void ReceiveCall::Interrupt(const absl::Status& reason) {
+  pipe_.session().Cancel(request_, reason);
+}
+
+ReceiveNewCall::ReceiveNewCall(PipeState& pipe, Claim claim,
+                               const ReceiveOptions& options)
+    : ReceiveCall(pipe, ReceiveKind::kAllocate, claim, options),
+      options_(options) {
+  request_.options = &options_;
+}
+
+absl::StatusOr<Message> ReceiveNewCall::TakeResult(absl::Status status) {
+  options_ = {};
+  const auto allocation = std::move(request_.allocation);
+  if (!status.ok()) return status;
+  return std::move(allocation->message);
+}
+
+ReceiveIntoCall::ReceiveIntoCall(PipeState& pipe, Form form, Claim claim,
+                                 const std::vector<Tensor>& targets,
+                                 const ReceiveOptions& options)
+    : ReceiveCall(pipe, ReceiveKind::kInto, claim, options) {
+  if (form == Form::kAsync) copied_targets_ = targets;
+  request_.targets = form == Form::kAsync ? copied_targets_ : targets;
+  request_.outcome = protocol::PrepareTargets(pipe.paths(), request_);
+  request_.out_of_turn = request_.failed() && form == Form::kBlocking;
+}
+
+absl::StatusOr<Receipt> ReceiveIntoCall::TakeResult(absl::Status status) {
+  copied_targets_.clear();
+  if (!status.ok()) return status;
+  return std::move(request_.receipt);
+}
+
+bool ReceiveIntoCall::HoldsUserObjects() const {
+  return std::any_of(
+      copied_targets_.begin(), copied_targets_.end(),
+      [](const Tensor& target) { return target.owner.use_count() > 0; });
+}
+
+ReceiveDescriptorCall::ReceiveDescriptorCall(PipeState& pipe,
+                                             const ReceiveOptions& options)
+    : ReceiveCall(pipe, ReceiveKind::kDescriptor, std::nullopt, options) {}
+
+absl::StatusOr<IncomingMessage> ReceiveDescriptorCall::TakeResult(
+    absl::Status status) {
+  if (!status.ok()) return status;
+  return Handles::MakeIncoming(pipe_.shared_from_this(), *request_.message_id,
+                               std::move(request_.descriptor));
+}
+
+}  // namespace tensorpipe_like::runtime

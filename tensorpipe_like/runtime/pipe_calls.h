@@ -1,0 +1,117 @@
+// The calls on a pipe. See async.h for how they are used.
+#ifndef TENSORPIPE_LIKE_RUNTIME_PIPE_CALLS_H_
+#define TENSORPIPE_LIKE_RUNTIME_PIPE_CALLS_H_
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tensorpipe_like/pipe.h"
+#include "tensorpipe_like/protocol/request.h"
+#include "tensorpipe_like/runtime/call.h"
+#include "tensorpipe_like/runtime/pipe_state.h"
+
+namespace tensorpipe_like::runtime {
+
+// A blocking call can borrow its arguments. The callback form must copy them.
+enum class Form { kBlocking, kAsync };
+
+// The message of an IncomingMessage, or nothing for the pipe's next.
+using Claim = std::optional<uint64_t>;
+
+class SendCall : public Call {
+ public:
+  using Result = absl::Status;
+
+  SendCall(PipeState& pipe, Form form, const Message& message);
+
+  Result TakeResult(absl::Status status);
+  bool HoldsUserObjects() const { return !owners_.empty(); }
+
+ private:
+  const char* name() const override { return "the send"; }
+  void Start(const absl::Status& early_error) override;
+  void Interrupt(const absl::Status& reason) override;
+
+  PipeState& pipe_;
+  const Form form_;
+  protocol::SendRequest request_{*this};
+  std::vector<std::shared_ptr<void>> owners_;
+};
+
+class ReceiveCall : public Call {
+ protected:
+  ReceiveCall(PipeState& pipe, protocol::ReceiveRequest::Kind kind, Claim claim,
+              const ReceiveOptions& options);
+
+  PipeState& pipe_;
+  protocol::ReceiveRequest request_{*this};
+
+ private:
+  const char* name() const override { return "the receive"; }
+  void Start(const absl::Status& early_error) override;
+  void Interrupt(const absl::Status& reason) override;
+};
+
+class ReceiveNewCall : public ReceiveCall {
+ public:
+  using Result = absl::StatusOr<Message>;
+
+  ReceiveNewCall(PipeState& pipe, Claim claim, const ReceiveOptions& options);
+
+  Result TakeResult(absl::Status status);
+  static bool HoldsUserObjects() { return true; }
+
+ private:
+  ReceiveOptions options_;
+};
+
+class ReceiveIntoCall : public ReceiveCall {
+ public:
+  using Result = absl::StatusOr<Receipt>;
+
+  ReceiveIntoCall(PipeState& pipe, Form form, Claim claim,
+                  const std::vector<Tensor>& targets,
+                  const ReceiveOptions& options);
+
+  Result TakeResult(absl::Status status);
+  bool HoldsUserObjects() const;
+
+ private:
+  std::vector<Tensor> copied_targets_;
+};
+
+class ReceiveDescriptorCall : public ReceiveCall {
+ public:
+  using Result = absl::StatusOr<IncomingMessage>;
+
+  ReceiveDescriptorCall(PipeState& pipe, const ReceiveOptions& options);
+
+  Result TakeResult(absl::Status status);
+  static bool HoldsUserObjects() { return true; }
+};
+
+class ClosePipeCall : public Call {
+ public:
+  using Result = absl::Status;
+
+  explicit ClosePipeCall(PipeState& pipe)
+      : Call(pipe.engine(), Kind::kTransfer), pipe_(pipe) {}
+
+  static Result TakeResult(absl::Status status) { return status; }
+  static bool HoldsUserObjects() { return false; }
+
+ private:
+  const char* name() const override { return "the close"; }
+  void Start(const absl::Status& /*early_error*/) override {
+    pipe_.session().Close(this);
+  }
+  void Interrupt(const absl::Status& reason) override { pipe_.Abort(reason); }
+
+  PipeState& pipe_;
+};
+
+}  // namespace tensorpipe_like::runtime
+
+#endif  // TENSORPIPE_LIKE_RUNTIME_PIPE_CALLS_H_

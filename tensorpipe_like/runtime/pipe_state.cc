@@ -1,0 +1,54 @@
+#include "tensorpipe_like/runtime/pipe_state.h"
+
+#include <utility>
+
+namespace tensorpipe_like::runtime {
+namespace {
+
+// A send this soon after another is taken for part of a burst.
+constexpr std::chrono::microseconds kBurstGap(3);
+
+}  // namespace
+
+std::shared_ptr<PipeState> PipeState::Create(ContextState& context,
+                                             protocol::Agreement agreement,
+                                             OnOpen on_open) {
+  auto pipe = std::make_shared<PipeState>(context, std::move(agreement),
+                                          std::move(on_open));
+  context.Add(*pipe, pipe);
+  return pipe;
+}
+
+PipeState::PipeState(ContextState& context, protocol::Agreement agreement,
+                     OnOpen on_open)
+    : context_(context.shared_from_this()),
+      session_(context.loop(), context.copier(), std::move(agreement),
+               {std::move(on_open), [this] { OnFinished(); }}) {}
+
+void PipeState::SubmitAsync(protocol::SendRequest& request) {
+  if (!session_.costly_writes()) return session_.Submit(request);
+  request.in_burst = Clock::now() - last_async_send_ < kBurstGap;
+  session_.Submit(request);
+  last_async_send_ = Clock::now();
+}
+
+void PipeState::Linger() {
+  session_.Close(nullptr);
+  if (session_.finished()) return;
+  linger_timer_ = context_->loop().After(options().linger, [this] {
+    Abort(absl::DeadlineExceededError("the linger time is over"));
+  });
+}
+
+void PipeState::Close() {
+  ended_before_context_ = !session_.connected();
+  session_.Close(nullptr);
+}
+
+void PipeState::OnFinished() {
+  linger_timer_.reset();
+  context_->Remove(*this, ended_before_context_ ? absl::OkStatus()
+                                                : session_.close_result());
+}
+
+}  // namespace tensorpipe_like::runtime

@@ -1,0 +1,55 @@
+#ifndef TENSORPIPE_LIKE_RUNTIME_PIPE_STATE_H_
+#define TENSORPIPE_LIKE_RUNTIME_PIPE_STATE_H_
+
+#include <functional>
+#include <memory>
+
+#include "tensorpipe_like/protocol/session.h"
+#include "tensorpipe_like/runtime/context_state.h"
+
+namespace tensorpipe_like::runtime {
+
+// What a Pipe refers to: a session, which its context keeps until it has
+// finished. The const methods need no lock; the others do.
+class PipeState final : public Member,
+                        public std::enable_shared_from_this<PipeState> {
+ public:
+  using OnOpen = std::function<void(const absl::Status&)>;
+
+  // `on_open` is called once, later, or from Abort().
+  static std::shared_ptr<PipeState> Create(ContextState& context,
+                                           protocol::Agreement agreement,
+                                           OnOpen on_open);
+  PipeState(ContextState& context, protocol::Agreement agreement,
+            OnOpen on_open);
+
+  Engine& engine() const { return context_->engine(); }
+  const ContextOptions& options() const { return context_->options(); }
+  const protocol::Paths& paths() const { return session_.paths(); }
+  const std::string& peer_name() const { return session_.peer_name(); }
+
+  protocol::Session& session() { return session_; }
+
+  // Submits a send whose caller does not wait. Those in quick succession share
+  // their writes.
+  void SubmitAsync(protocol::SendRequest& request);
+
+  // Closes the pipe, and aborts it if that takes longer than the linger time.
+  void Linger();
+
+  void Close() override;
+  void Abort(const absl::Status& why) override { session_.Abort(why); }
+
+ private:
+  void OnFinished();
+
+  const std::shared_ptr<ContextState> context_;
+  protocol::Session session_;
+  std::unique_ptr<Watch> linger_timer_;
+  Time last_async_send_;
+  bool ended_before_context_ = false;
+};
+
+}  // namespace tensorpipe_like::runtime
+
+#endif  // TENSORPIPE_LIKE_RUNTIME_PIPE_STATE_H_

@@ -1,0 +1,86 @@
+#include "tensorpipe_like/registry.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tensorpipe_like/channel.h"
+#include "tensorpipe_like/protocol/paths.h"
+#include "tensorpipe_like/runtime/handles.h"
+#include "tensorpipe_like/runtime/registry_state.h"
+#include "tensorpipe_like/status_macros.h"
+#include "tensorpipe_like/text.h"
+
+namespace tensorpipe_like {
+namespace {
+
+template <typename Backend>
+absl::Status CheckUsable(const runtime::RegistryState<Backend>* state) {
+  if (state == nullptr) return runtime::EmptyHandleError();
+  return state->fork_detector.forked() ? runtime::ForkError()
+                                       : absl::OkStatus();
+}
+
+}  // namespace
+
+template <typename Backend>
+absl::Status Registry<Backend>::Register(
+    std::string_view name, int priority,
+    std::shared_ptr<Backend> backend) const {
+  TPL_RETURN_IF_ERROR(CheckUsable(state_.get()));
+  if (!IsIdentifier(name)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        Quote(name),
+        " is not a name for a back end: use a lower-case letter followed by "
+        "lower-case letters, digits or underscores"));
+  }
+  if (backend == nullptr) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the back end ", Quote(name), " is null"));
+  }
+  absl::Status status = backend->Check();
+
+  const std::lock_guard lock(state_->mutex);
+  std::vector<Entry>& entries = state_->entries;
+  if (protocol::FindEntry(entries, name) != nullptr) {
+    return absl::AlreadyExistsError(
+        absl::StrCat(Quote(name), " is already registered"));
+  }
+  const auto place = std::find_if(
+      entries.begin(), entries.end(),
+      [priority](const Entry& each) { return each.priority <= priority; });
+  if (place != entries.end() && place->priority == priority) {
+    return absl::AlreadyExistsError(
+        absl::StrCat("cannot register ", Quote(name), ": priority ", priority,
+                     " belongs to ", Quote(place->name)));
+  }
+  entries.insert(place, {std::string(name), priority, std::move(backend),
+                         std::move(status)});
+  return absl::OkStatus();
+}
+
+template <typename Backend>
+std::vector<typename Registry<Backend>::Entry> Registry<Backend>::List() const {
+  if (!CheckUsable(state_.get()).ok()) return {};
+  const std::lock_guard lock(state_->mutex);
+  return state_->entries;
+}
+
+template <typename Backend>
+absl::StatusOr<std::shared_ptr<Backend>> Registry<Backend>::Find(
+    std::string_view name) const {
+  TPL_RETURN_IF_ERROR(CheckUsable(state_.get()));
+  const std::lock_guard lock(state_->mutex);
+  const Entry* entry = protocol::FindEntry(state_->entries, name);
+  if (entry == nullptr) {
+    return absl::NotFoundError(absl::StrCat(Quote(name), " is not registered"));
+  }
+  TPL_RETURN_IF_ERROR(entry->status);
+  return entry->backend;
+}
+
+template class Registry<Channel>;
+template class Registry<DeviceType>;
+template class Registry<Transport>;
+
+}  // namespace tensorpipe_like

@@ -1,0 +1,80 @@
+#include "tensorpipe_like/runtime/worker_pool.h"
+
+#include <utility>
+
+#include "tensorpipe_like/runtime/thread.h"
+#include "tensorpipe_like/status_macros.h"
+
+namespace tensorpipe_like::runtime {
+namespace {
+
+constexpr size_t kMaxThreads = 32;
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<WorkerPool>> WorkerPool::Create() {
+  auto pool = std::make_shared<WorkerPool>();
+  TPL_RETURN_IF_ERROR(pool->done_bell_.Open());
+  pool->done_bell_.Arm();
+  return pool;
+}
+
+void WorkerPool::Submit(std::shared_ptr<Job> job) {
+  const std::lock_guard lock(mutex_);
+  if (running_ + waiting_.size() >= threads_.size() &&
+      threads_.size() < kMaxThreads) {
+    auto thread = StartThread("tpl-helper",
+                              [self = shared_from_this()] { self->Work(); });
+    if (thread.ok()) {
+      threads_.push_back(*std::move(thread));
+    } else if (threads_.empty()) {
+      job->result = thread.status();
+      done_.push_back(std::move(job));
+      return done_bell_.Ring();
+    }
+  }
+  waiting_.push_back(std::move(job));
+  changed_.notify_one();
+}
+
+std::vector<std::shared_ptr<WorkerPool::Job>> WorkerPool::TakeDone() {
+  const std::lock_guard lock(mutex_);
+  done_bell_.Disarm();
+  done_bell_.Arm();
+  return std::exchange(done_, {});
+}
+
+void WorkerPool::Stop(Time deadline) {
+  std::unique_lock lock(mutex_);
+  stopping_ = true;
+  changed_.notify_all();
+  const bool drained = changed_.wait_until(
+      lock, deadline, [this] { return running_ == 0 && waiting_.empty(); });
+  std::vector<std::thread> threads = std::move(threads_);
+  const auto unwanted = std::move(done_);
+  lock.unlock();
+  for (std::thread& thread : threads) drained ? thread.join() : thread.detach();
+}
+
+void WorkerPool::Work() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    changed_.wait(lock, [this] { return stopping_ || !waiting_.empty(); });
+    if (waiting_.empty()) return;
+    std::shared_ptr<Job> job = std::move(waiting_.front());
+    waiting_.pop_front();
+    ++running_;
+    lock.unlock();
+    const absl::Status status =
+        CatchExceptions([&job] { job->result = job->work(); });
+    if (!status.ok()) job->result = status;
+    job->work = nullptr;
+    lock.lock();
+    --running_;
+    done_.push_back(std::move(job));
+    done_bell_.Ring();
+    if (stopping_) changed_.notify_all();
+  }
+}
+
+}  // namespace tensorpipe_like::runtime

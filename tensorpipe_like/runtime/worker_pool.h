@@ -1,0 +1,57 @@
+#ifndef TENSORPIPE_LIKE_RUNTIME_WORKER_POOL_H_
+#define TENSORPIPE_LIKE_RUNTIME_WORKER_POOL_H_
+
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/statusor.h"
+#include "tensorpipe_like/runtime/bell.h"
+#include "tensorpipe_like/runtime/clock.h"
+
+namespace tensorpipe_like::runtime {
+
+// Threads for work that may block, started when there is some. libuv's pool is
+// no use here: it is global, and a loop cannot close while a job of it is
+// stuck. Thread-safe.
+class WorkerPool : public std::enable_shared_from_this<WorkerPool> {
+ public:
+  using Result = absl::StatusOr<std::shared_ptr<void>>;
+
+  struct Job {
+    absl::AnyInvocable<std::shared_ptr<void>()> work;
+    Result result;
+    absl::AnyInvocable<void(Result)> callback;  // The pool never touches it.
+  };
+
+  static absl::StatusOr<std::shared_ptr<WorkerPool>> Create();
+
+  void Submit(std::shared_ptr<Job> job);
+
+  // Readable while TakeDone() has something.
+  int fd() const { return done_bell_.fd(); }
+  std::vector<std::shared_ptr<Job>> TakeDone();
+
+  // Waits for the jobs until `deadline`, and leaves the stuck ones behind.
+  void Stop(Time deadline);
+
+ private:
+  void Work();
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::shared_ptr<Job>> waiting_;
+  std::vector<std::shared_ptr<Job>> done_;
+  Bell done_bell_;
+  std::vector<std::thread> threads_;
+  size_t running_ = 0;
+  bool stopping_ = false;
+};
+
+}  // namespace tensorpipe_like::runtime
+
+#endif  // TENSORPIPE_LIKE_RUNTIME_WORKER_POOL_H_
