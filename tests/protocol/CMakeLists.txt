@@ -1,0 +1,2 @@
+tpl_add_test(protocol_test
+  SOURCES encoding_test.cc session_test.cc simulation.cc)

@@ -1,0 +1,275 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <random>
+#include <string>
+
+#include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/text.h"
+#include "tests/protocol/simulation.h"
+
+namespace tensorpipe_like::protocol {
+namespace {
+
+constexpr size_t kBulk = 200'000;  // More than a wire holds.
+
+absl::Status Cancelled() { return absl::CancelledError("by the test"); }
+
+template <typename R>
+bool Succeeded(const Tracked<R>& tracked) {
+  return tracked.result.has_value() && tracked.result->ok();
+}
+
+template <typename R>
+Cause CauseOfResult(const Tracked<R>& tracked) {
+  return CauseOf(tracked.result.value_or(absl::OkStatus()));
+}
+
+TEST(Session, AnEagerSendNeedsNoReceiveUntilTheCreditIsUsedUp) {
+  Simulation sim;
+  ASSERT_EQ(sim.a.opened, absl::OkStatus());
+  for (int i = 0; i < 40; ++i)
+    sim.a.Send(std::string(1000, static_cast<char>(i)));
+  sim.Settle();
+  const auto sent = std::count_if(sim.a.sends.begin(), sim.a.sends.end(),
+                                  Succeeded<SendRequest>);
+  EXPECT_GE(sent, 10);
+  EXPECT_LE(sent, 17);  // 16 KiB, and one more.
+
+  for (const TrackedSend& send : sim.a.sends) {
+    const TrackedReceive& receive = sim.b.Receive(1000);
+    sim.Settle();
+    EXPECT_TRUE(Succeeded(send));
+    EXPECT_EQ(receive.bytes, send.bytes);
+  }
+}
+
+TEST(Session, AMessageThatIsWithdrawnBeforeItIsTakenIsNeverSeen) {
+  Simulation sim;
+  TrackedSend& first = sim.a.Send(std::string(kBulk, 'x'));
+  sim.Settle();
+  sim.a.session->Cancel(first.request, Cancelled());
+  EXPECT_EQ(first.result, Cancelled());
+  sim.a.Send(std::string(kBulk, 'y'));
+  sim.Settle();
+
+  const TrackedReceive& receive = sim.b.Receive(kBulk);
+  sim.Settle();
+  EXPECT_TRUE(Succeeded(receive));
+  EXPECT_EQ(receive.bytes, std::string(kBulk, 'y'));
+}
+
+TEST(Session, ASendIsCancelledInTheMiddleOfAFrameWithoutThePeer) {
+  Simulation sim;
+  TrackedSend& send = sim.a.Send(std::string(kBulk, 'x'));
+  const TrackedReceive& receive = sim.b.Receive(kBulk);
+  while (receive.bytes[0] == 0) {
+    sim.a.loop.Step();
+    sim.b.loop.Step();
+  }
+  sim.b.stopped = true;
+  sim.Settle();
+  ASSERT_FALSE(send.result.has_value());
+
+  sim.a.session->Cancel(send.request, Cancelled());
+  sim.Settle();
+  ASSERT_EQ(send.result, Cancelled());
+  std::fill(send.bytes.begin(), send.bytes.end(), '!');
+  sim.a.Send("next");
+  const TrackedReceive& next = sim.b.Receive(4);
+  sim.b.stopped = false;
+  sim.Settle();
+  EXPECT_EQ(CauseOfResult(receive), Cause::kWithdrawn);
+  EXPECT_EQ(receive.bytes.find('!'), std::string::npos);
+  EXPECT_EQ(next.bytes, "next");
+}
+
+TEST(Session, ASilentPeerIsGivenUpWithinTheTimeoutAndNotLongBefore) {
+  Simulation sim;
+  const TrackedReceive& receive = sim.a.Receive(1);
+  sim.Pass(absl::Seconds(101));
+  sim.b.stopped = true;
+  sim.Pass(absl::Seconds(44));
+  EXPECT_FALSE(receive.result.has_value());
+  sim.Pass(absl::Seconds(16));
+  EXPECT_EQ(CauseOfResult(receive), Cause::kPeerSilent);
+  EXPECT_NE(MessageOf(*receive.result).find("peer of a"), std::string::npos);
+}
+
+TEST(Session, APeerThatDoesNotReceiveIsNotSilentAndTheWaitIsLoggedOnce) {
+  Simulation sim;
+  const TrackedSend& send = sim.a.Send(std::string(kBulk, 'x'));
+  sim.Pass(absl::Hours(1));
+  EXPECT_FALSE(send.result.has_value());
+  const std::string& log = sim.a.loop.log();
+  EXPECT_NE(log.find("for the peer to receive it"), std::string::npos) << log;
+  EXPECT_EQ(std::count(log.begin(), log.end(), '\n'), 1) << log;
+
+  sim.b.Receive(kBulk);
+  sim.Settle();
+  EXPECT_TRUE(Succeeded(send));
+}
+
+TEST(Session, PeersThatWereStoppedTogetherDoNotBlameEachOther) {
+  Simulation sim;
+  sim.a.stopped = sim.b.stopped = true;
+  sim.Pass(absl::Minutes(10));
+  sim.a.stopped = sim.b.stopped = false;
+  sim.Pass(absl::Seconds(30));
+  EXPECT_EQ(sim.a.session->Describe().state, absl::OkStatus());
+  EXPECT_EQ(sim.b.session->Describe().state, absl::OkStatus());
+}
+
+TEST(Session, MemoryIsGivenBackOnlyWhenIdle) {
+  Simulation sim;
+  for (int second = 0; second < 60; ++second) {
+    sim.a.Send("x");
+    sim.b.Receive(1);
+    sim.Pass(absl::Seconds(1));
+  }
+  EXPECT_EQ(sim.a_to_b.trims, 0);
+  sim.Pass(absl::Seconds(20));
+  EXPECT_GT(sim.a_to_b.trims, 0);
+}
+
+TEST(Session, ACloseSaysWhenThePeerClosedBeforeAMessageCame) {
+  Simulation sim;
+  sim.b.session->Close(nullptr);
+  EXPECT_TRUE(Succeeded(sim.a.Send("late")));
+  sim.a.session->Close(nullptr);
+  sim.Settle();
+  ASSERT_TRUE(sim.a.session->finished());
+  EXPECT_EQ(CauseOf(sim.a.session->close_result()), Cause::kPeerClosed);
+  EXPECT_EQ(sim.b.session->close_result(), absl::OkStatus());
+}
+
+// Sends, receives, cancellations and steps in a random order.
+class Scramble {
+ public:
+  Scramble(Simulation& sim, uint32_t seed)
+      : sim_(sim), random_(seed), size_(seed % 2 == 0 ? 700 : 20'000) {
+    sim.a_to_b.capacity = sim.b_to_a.capacity = 3000;
+  }
+
+  void Run() {
+    for (int i = 0; i < 600; ++i) Act(random_() % 2 == 0 ? sim_.a : sim_.b);
+  }
+
+  size_t size() const { return size_; }
+
+ private:
+  void Act(SimulatedPeer& peer) {
+    switch (random_() % 24) {
+      case 0:
+      case 1:
+        peer.Send(std::string(size_, static_cast<char>(1 + peer.sends.size())));
+        break;
+      case 2:
+      case 3:
+        peer.Receive(size_);
+        break;
+      case 4:
+        CancelOne(peer, peer.sends);
+        break;
+      case 5:
+        CancelOne(peer, peer.receives);
+        break;
+      default:
+        peer.loop.Step();
+    }
+  }
+
+  template <typename List>
+  void CancelOne(SimulatedPeer& peer, List& list) {
+    for (auto& tracked : list) {
+      if (!tracked.result.has_value() && random_() % 2 == 0) {
+        return peer.session->Cancel(tracked.request, Cancelled());
+      }
+    }
+  }
+
+  Simulation& sim_;
+  std::mt19937 random_;
+  const size_t size_;
+};
+
+// What was received is what was sent with success, whole and in order, less the
+// messages that a receive says it has dropped.
+void ExpectDelivery(const SimulatedPeer& from, const SimulatedPeer& to) {
+  auto send = from.sends.begin();
+  int may_be_missing = 0;
+  const auto pass_unreceived = [&] {
+    if (Succeeded(*send)) --may_be_missing;
+    ++send;
+  };
+  for (const TrackedReceive& receive : to.receives) {
+    if (CauseOfResult(receive) == Cause::kDropped) ++may_be_missing;
+    if (!Succeeded(receive)) continue;
+    while (send != from.sends.end() && send->bytes != receive.bytes)
+      pass_unreceived();
+    ASSERT_TRUE(send != from.sends.end()) << "torn, repeated or out of order";
+    EXPECT_TRUE(Succeeded(*send++)) << "a failed send was delivered";
+    EXPECT_GE(may_be_missing, 0);
+  }
+  while (send != from.sends.end()) pass_unreceived();
+  EXPECT_GE(may_be_missing, 0);
+}
+
+void CloseAndExpectOneCompletionEach(Simulation& sim) {
+  sim.a.session->Close(nullptr);
+  sim.b.session->Close(nullptr);
+  sim.Settle();
+  sim.Pass(absl::Minutes(2));
+  for (const SimulatedPeer* peer : {&sim.a, &sim.b}) {
+    for (const auto& send : peer->sends) EXPECT_EQ(send.completions, 1);
+    for (const auto& receive : peer->receives)
+      EXPECT_EQ(receive.completions, 1);
+    EXPECT_TRUE(peer->session->finished());
+  }
+}
+
+TEST(Session, RandomCancellationsLoseNothingUnannounced) {
+  for (uint32_t seed = 0; seed < 60; ++seed) {
+    SCOPED_TRACE(seed);
+    Simulation sim(seed);
+    Scramble scramble(sim, seed);
+    scramble.Run();
+    for (size_t i = 0; i < std::max(sim.a.sends.size(), sim.b.sends.size());
+         ++i) {
+      sim.a.Receive(scramble.size());
+      sim.b.Receive(scramble.size());
+    }
+    sim.Settle();
+    ASSERT_EQ(sim.a.session->Describe().state, absl::OkStatus());
+    EXPECT_EQ(sim.a.session->Describe().sent.pending_operations, 0U);
+    ExpectDelivery(sim.a, sim.b);
+    ExpectDelivery(sim.b, sim.a);
+    CloseAndExpectOneCompletionEach(sim);
+    EXPECT_EQ(sim.a.session->close_result(), absl::OkStatus());
+  }
+}
+
+TEST(Session, CorruptedBytesEndInErrorsAtWorst) {
+  int faults = 0;
+  for (uint32_t seed = 0; seed < 200; ++seed) {
+    SCOPED_TRACE(seed);
+    Simulation sim(seed);
+    std::mt19937 random(seed);
+    // A message repeats one byte, so this spares its data and hits the frames.
+    sim.a_to_b.tamper = [&random, last = '\0'](char& byte) mutable {
+      if (std::exchange(last, byte) != byte && random() % 64 == 0) {
+        byte = static_cast<char>(random() % 2 == 0 ? random() : random() % 40);
+      }
+    };
+    Scramble(sim, seed).Run();
+    sim.Settle();
+    if (CauseOf(sim.b.session->Describe().state) == Cause::kPeerFaulty)
+      ++faults;
+    sim.a.session->Abort(Cancelled());
+    CloseAndExpectOneCompletionEach(sim);
+  }
+  EXPECT_GT(faults, 50);
+}
+
+}  // namespace
+}  // namespace tensorpipe_like::protocol

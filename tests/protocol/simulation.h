@@ -1,0 +1,128 @@
+// Two sessions with no sockets, threads or clocks: the test moves time, and a
+// seed decides how the bytes between them are cut up.
+#ifndef TESTS_PROTOCOL_SIMULATION_H_
+#define TESTS_PROTOCOL_SIMULATION_H_
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <list>
+#include <memory>
+#include <optional>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "tensorpipe_like/protocol/session.h"
+
+namespace tensorpipe_like::protocol {
+
+class SimulatedLoop final : public EventLoop {
+ public:
+  // Gives each awake poller and each due event one turn. False if there was
+  // none.
+  bool Step();
+  void AdvanceClock(absl::Duration duration) { now_ += duration; }
+  const std::string& log() const { return log_; }
+
+  absl::StatusOr<std::unique_ptr<FdWatch>> WatchFd(
+      int fd, absl::AnyInvocable<void()> callback) override;
+  std::unique_ptr<PollerWatch> AddPoller(Poller& poller) override;
+  std::unique_ptr<Watch> After(absl::Duration delay,
+                               absl::AnyInvocable<void()> callback) override;
+  std::unique_ptr<Watch> WhenReached(
+      std::shared_ptr<Fence> fence,
+      absl::AnyInvocable<void(absl::Status)> callback) override;
+  void Dispose(std::shared_ptr<void> /*object*/) override {}
+  void Log(LogLevel level, std::string_view line) override;
+
+ private:
+  struct Entry;
+  class Handle;
+
+  std::unique_ptr<Watch> OffloadErased(
+      absl::AnyInvocable<std::shared_ptr<void>()> work,
+      absl::AnyInvocable<void(absl::StatusOr<std::shared_ptr<void>>)> callback)
+      override;
+  std::unique_ptr<Handle> Add(Entry entry);
+
+  absl::Duration now_;
+  std::vector<std::shared_ptr<Entry>> entries_;
+  std::string log_;
+};
+
+// One direction of a connection.
+struct Wire {
+  std::deque<char> bytes;
+  size_t capacity = size_t{64} << 10;
+  bool closed = false;
+  int trims = 0;
+  std::function<void(char&)> tamper;  // Sees each byte that is written.
+  std::function<void()> wake_reader = [] {};
+  std::function<void()> wake_writer = [] {};
+};
+
+// Reads and writes pieces of random sizes.
+std::unique_ptr<Connection> NewSimulatedConnection(Wire& in, Wire& out,
+                                                   uint32_t seed);
+
+// A request, its memory and its result.
+template <typename R>
+struct Tracked final : Completion {
+  void Complete(absl::Status status) override {
+    ++completions;
+    result = std::move(status);
+  }
+
+  R request{*this};
+  std::string bytes;
+  std::vector<Tensor> tensors;
+  std::optional<absl::Status> result;
+  int completions = 0;
+};
+using TrackedSend = Tracked<SendRequest>;
+using TrackedReceive = Tracked<ReceiveRequest>;
+
+struct PeerSettings {
+  size_t eager_bytes = 1024;
+  size_t credit_bytes = size_t{16} << 10;
+  absl::Duration peer_timeout = absl::Seconds(60);
+};
+
+class SimulatedPeer {
+ public:
+  SimulatedPeer(const std::string& name, const PeerSettings& settings,
+                std::unique_ptr<Connection> connection);
+
+  // Each message is one tensor of bytes. The results live as long as the peer.
+  TrackedSend& Send(std::string bytes);
+  TrackedReceive& Receive(size_t size);
+
+  SimulatedLoop loop;
+  DeviceCopier copier{loop};
+  std::optional<absl::Status> opened;
+  std::list<TrackedSend> sends;
+  std::list<TrackedReceive> receives;
+  bool stopped = false;  // As by SIGSTOP.
+  std::optional<Session> session;
+
+ private:
+  const size_t eager_bytes_;
+};
+
+struct Simulation {
+  explicit Simulation(uint32_t seed = 0, const PeerSettings& settings = {});
+
+  // Runs the peers that are not stopped until they have nothing to do.
+  void Settle();
+  void Pass(absl::Duration duration);
+
+  Wire a_to_b;
+  Wire b_to_a;
+  SimulatedPeer a;
+  SimulatedPeer b;
+};
+
+}  // namespace tensorpipe_like::protocol
+
+#endif  // TESTS_PROTOCOL_SIMULATION_H_
