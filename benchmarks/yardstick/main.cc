@@ -9,7 +9,7 @@
 #include "benchmarks/yardstick/workload.h"
 #include "examples/common/command_line.h"
 #include "examples/common/peer_process.h"
-#include "examples/common/status_macros.h"
+#include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/tensorpipe_like.h"
 
 namespace programs {
@@ -103,23 +103,23 @@ class End {
 absl::Status Serve(const WorkloadSpec& spec, const tpl::PathPolicy& paths,
                    const Announce& announce) {
   End end(spec);
-  ASSIGN_OR_RETURN(const tpl::Context context, tpl::Context::Create());
-  ASSIGN_OR_RETURN(const tpl::Listener listener,
-                   context.Listen(kLoopbackUrl, {.paths = paths}));
+  TPL_ASSIGN_OR_RETURN(const tpl::Context context, tpl::Context::Create());
+  TPL_ASSIGN_OR_RETURN(const tpl::Listener listener,
+                       context.Listen(kLoopbackUrl, {.paths = paths}));
   announce(listener.url());
-  ASSIGN_OR_RETURN(const tpl::Pipe pipe, listener.Accept());
-  RETURN_IF_ERROR(end.RunServer(pipe));
+  TPL_ASSIGN_OR_RETURN(const tpl::Pipe pipe, listener.Accept());
+  TPL_RETURN_IF_ERROR(end.RunServer(pipe));
   return pipe.Close();
 }
 
 absl::Status Measure(const WorkloadSpec& spec, const tpl::PathPolicy& paths,
                      const std::string& url) {
   End end(spec);
-  ASSIGN_OR_RETURN(const tpl::Context context, tpl::Context::Create());
-  ASSIGN_OR_RETURN(const tpl::Pipe pipe,
-                   context.Connect(url, {.paths = paths}));
-  ASSIGN_OR_RETURN(const absl::Duration median, end.RunClient(pipe));
-  RETURN_IF_ERROR(pipe.Close());
+  TPL_ASSIGN_OR_RETURN(const tpl::Context context, tpl::Context::Create());
+  TPL_ASSIGN_OR_RETURN(const tpl::Pipe pipe,
+                       context.Connect(url, {.paths = paths}));
+  TPL_ASSIGN_OR_RETURN(const absl::Duration median, end.RunClient(pipe));
+  TPL_RETURN_IF_ERROR(pipe.Close());
   absl::PrintF("%.3f\n", absl::ToDoubleMicroseconds(median));
   return absl::OkStatus();
 }
@@ -131,16 +131,17 @@ absl::StatusOr<tpl::PathPolicy> ParseRoute(const std::string& route) {
 }
 
 absl::Status Run(const Operands& operands) {
-  RETURN_IF_ERROR(
+  TPL_RETURN_IF_ERROR(
       ExpectOperands(operands, {"ROUTE", "WORKLOAD", "BYTES", "TENSORS"}));
-  ASSIGN_OR_RETURN(const tpl::PathPolicy paths, ParseRoute(operands[0]));
-  ASSIGN_OR_RETURN(const WorkloadSpec spec,
-                   WorkloadSpec::Parse(operands[1], operands[2], operands[3],
-                                       std::getenv("YARDSTICK_OFFSET")));
+  TPL_ASSIGN_OR_RETURN(const tpl::PathPolicy paths, ParseRoute(operands[0]));
+  TPL_ASSIGN_OR_RETURN(
+      const WorkloadSpec spec,
+      WorkloadSpec::Parse(operands[1], operands[2], operands[3],
+                          std::getenv("YARDSTICK_OFFSET")));
   const auto serve = [&](const Announce& announce) {
     return Serve(spec, paths, announce);
   };
-  ASSIGN_OR_RETURN(PeerProcess server, PeerProcess::Start(serve));
+  TPL_ASSIGN_OR_RETURN(PeerProcess server, PeerProcess::Start(serve));
   return server.Join(Measure(spec, paths, server.url()));
 }
 

@@ -5,9 +5,9 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "examples/common/status_macros.h"
 #include "examples/common/timings.h"
 #include "examples/common/units.h"
+#include "tensorpipe_like/status_macros.h"
 
 namespace programs {
 namespace {
@@ -44,11 +44,11 @@ absl::StatusOr<WorkloadSpec> WorkloadSpec::Parse(
     return absl::InvalidArgumentError("WORKLOAD must be echo or stream");
   }
   spec.pattern = pattern == "echo" ? Pattern::kEcho : Pattern::kStream;
-  ASSIGN_OR_RETURN(spec.tensor_bytes, ParseSize(tensor_bytes));
+  TPL_ASSIGN_OR_RETURN(spec.tensor_bytes, ParseSize(tensor_bytes));
   if (spec.tensor_bytes % kWordBytes != 0) {
     return absl::InvalidArgumentError("BYTES must be a multiple of 8");
   }
-  ASSIGN_OR_RETURN(spec.tensor_count, ParseCount(tensor_count));
+  TPL_ASSIGN_OR_RETURN(spec.tensor_count, ParseCount(tensor_count));
   if (Pitch(spec) >
       kMaxArenaBytes / spec.tensor_count / MessagesPerRound(spec)) {
     return absl::InvalidArgumentError(
@@ -87,11 +87,11 @@ absl::StatusOr<absl::Duration> Workload::RunClient(const Step& send_request,
   for (int round = 0; round < rounds_; ++round) {
     Renew(round, Leg::kRequest);
     const Stopwatch stopwatch;
-    RETURN_IF_ERROR(send_request());
-    RETURN_IF_ERROR(receive_answer());
+    TPL_RETURN_IF_ERROR(send_request());
+    TPL_RETURN_IF_ERROR(receive_answer());
     const absl::Duration elapsed = stopwatch.Elapsed();
     if (round >= warm_up_rounds && !IsThorough(round)) timings.Add(elapsed);
-    if (is_echo) RETURN_IF_ERROR(Verify(round, Leg::kAnswer));
+    if (is_echo) TPL_RETURN_IF_ERROR(Verify(round, Leg::kAnswer));
   }
   return timings.Median() / (is_echo ? 2 : messages_.size());
 }
@@ -99,10 +99,10 @@ absl::StatusOr<absl::Duration> Workload::RunClient(const Step& send_request,
 absl::Status Workload::RunServer(const Step& receive_request,
                                  const Step& send_answer) {
   for (int round = 0; round < rounds_; ++round) {
-    RETURN_IF_ERROR(receive_request());
-    RETURN_IF_ERROR(Verify(round, Leg::kRequest));
+    TPL_RETURN_IF_ERROR(receive_request());
+    TPL_RETURN_IF_ERROR(Verify(round, Leg::kRequest));
     if (spec_.pattern == Pattern::kEcho) Renew(round, Leg::kAnswer);
-    RETURN_IF_ERROR(send_answer());
+    TPL_RETURN_IF_ERROR(send_answer());
   }
   return absl::OkStatus();
 }

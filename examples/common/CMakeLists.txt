@@ -1,7 +1,13 @@
 # What the examples, the tool and the benchmarks share.
 add_library(tpl_programs_common STATIC
   command_line.cc
+  device_memory.cc
+  greeting.cc
+  paths.cc
   peer_process.cc
+  pipe_flags.cc
+  stop_signal.cc
+  test_pattern.cc
   timings.cc
   units.cc
 )

@@ -9,8 +9,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "examples/common/status_macros.h"
 #include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 
 namespace programs {
@@ -120,7 +120,7 @@ absl::StatusOr<Operands> CommandLine::Parse(int argc, char** argv) {
     if (found == kOperand) {
       operands.push_back(word);
     } else {
-      RETURN_IF_ERROR(Apply(word == "-h" ? "--help" : word, optarg));
+      TPL_RETURN_IF_ERROR(Apply(word == "-h" ? "--help" : word, optarg));
     }
   }
   operands.insert(operands.end(), argv + optind, argv + argc);

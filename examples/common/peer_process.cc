@@ -15,8 +15,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "examples/common/command_line.h"
-#include "examples/common/status_macros.h"
 #include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 
 namespace programs {
@@ -74,7 +74,7 @@ absl::StatusOr<PeerProcess> PeerProcess::Start(const Main& main) {
   PeerProcess peer(child, std::move(read_end));
   peer.url_ = ReadReport(peer.reports_.get());
   if (!peer.url_.empty()) return peer;
-  RETURN_IF_ERROR(peer.Wait());
+  TPL_RETURN_IF_ERROR(peer.Wait());
   return absl::InternalError("the peer process ended without listening");
 }
 
@@ -98,7 +98,7 @@ absl::Status PeerProcess::Join(const absl::Status& own_result) {
   const bool peer_left =
       cause == tpl::Cause::kPeerClosed || cause == tpl::Cause::kPeerLost;
   if (own_result.ok() || peer_left) {
-    RETURN_IF_ERROR(Wait());
+    TPL_RETURN_IF_ERROR(Wait());
   } else {
     Terminate();
     Wait().IgnoreError();

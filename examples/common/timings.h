@@ -3,8 +3,11 @@
 
 #include <chrono>
 #include <cstddef>
+#include <functional>
 #include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/time/time.h"
 
 namespace programs {
@@ -35,6 +38,16 @@ class Timings {
  private:
   std::vector<absl::Duration> samples_;
 };
+
+// Whichever is reached first ends the rounds.
+struct RoundLimits {
+  absl::Duration duration = absl::InfiniteDuration();
+  size_t count = 10'000'000;  // Bounds the memory of the samples.
+};
+
+// Runs `round` at least once, and times each run.
+absl::StatusOr<Timings> TimeRounds(const RoundLimits& limits,
+                                   const std::function<absl::Status()>& round);
 
 }  // namespace programs
 

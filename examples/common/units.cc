@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "examples/common/status_macros.h"
+#include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 
 namespace programs {
@@ -71,7 +71,7 @@ absl::StatusOr<size_t> ParseSize(const std::string& text) {
 absl::StatusOr<std::vector<size_t>> ParseSizes(const std::string& text) {
   std::vector<size_t> sizes;
   for (const absl::string_view item : absl::StrSplit(text, ',')) {
-    ASSIGN_OR_RETURN(sizes.emplace_back(), ParseSize(std::string(item)));
+    TPL_ASSIGN_OR_RETURN(sizes.emplace_back(), ParseSize(std::string(item)));
   }
   return sizes;
 }

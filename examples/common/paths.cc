@@ -1,0 +1,74 @@
+#include "examples/common/paths.h"
+
+#include <cstdint>
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "examples/common/units.h"
+
+namespace programs {
+namespace {
+
+std::map<std::string, uint64_t> BytesByChannel(
+    const tpl::TrafficInfo& traffic) {
+  std::map<std::string, uint64_t> bytes = {{"inline", traffic.inline_bytes}};
+  for (const tpl::ChannelInfo& channel : traffic.channels) {
+    bytes[channel.name] += channel.bytes;
+  }
+  return bytes;
+}
+
+std::string Verdict(const tpl::ChannelInfo& channel) {
+  if (!channel.usable) return "refused: " + channel.detail;
+  std::string text = "ready";
+  if (channel.min_bytes > 0) {
+    absl::StrAppend(&text, " for tensors from ", FormatSize(channel.min_bytes));
+  }
+  if (!channel.detail.empty())
+    absl::StrAppend(&text, " (", channel.detail, ")");
+  return text;
+}
+
+void PrintRow(const std::string& heading, const std::string& name,
+              const std::string& verdict) {
+  absl::PrintF("  %-17s %-12s %s\n", heading, name, verdict);
+}
+
+}  // namespace
+
+std::vector<std::string> ChannelsUsed(const tpl::TrafficInfo& now,
+                                      const tpl::TrafficInfo& before) {
+  std::map<std::string, uint64_t> earlier = BytesByChannel(before);
+  std::vector<std::string> names;
+  for (const auto& [name, bytes] : BytesByChannel(now)) {
+    if (bytes > earlier[name]) names.push_back(name);
+  }
+  return names;
+}
+
+void PrintRoute(const Route& route) {
+  absl::PrintF("  from       %s\n  to         %s\n  transport  %s\n",
+               route.from, route.to, route.transport);
+  if (route.channels.empty()) return;
+  absl::PrintF("  channels   %s\n", absl::StrJoin(route.channels, ", "));
+}
+
+void PrintPaths(const tpl::PipeInfo& info) {
+  absl::PrintF("Negotiated paths\n");
+  PrintRow("transport", info.transport, "chosen");
+  for (const tpl::RefusedTransport& refused : info.refused_transports) {
+    PrintRow("", refused.name, "refused: " + refused.reason);
+  }
+  std::string previous_route;
+  for (const tpl::ChannelInfo& channel : info.sent.channels) {
+    const std::string route = absl::StrCat(channel.source.ToString(), " -> ",
+                                           channel.target.ToString());
+    PrintRow(route == previous_route ? "" : route, channel.name,
+             Verdict(channel));
+    previous_route = route;
+  }
+}
+
+}  // namespace programs

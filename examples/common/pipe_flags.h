@@ -1,0 +1,47 @@
+#ifndef EXAMPLES_COMMON_PIPE_FLAGS_H_
+#define EXAMPLES_COMMON_PIPE_FLAGS_H_
+
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "examples/common/command_line.h"
+#include "tensorpipe_like/device.h"
+#include "tensorpipe_like/options.h"
+
+namespace programs {
+
+namespace tpl = tensorpipe_like;
+
+// The flags that several programs share, so that each has one name and meaning.
+struct PipeFlags {
+  void AddEndFlags(CommandLine& command_line);        // --listen, --connect
+  void AddConnectFlags(CommandLine& command_line);    // --timeout, --wait
+  void AddPathFlags(CommandLine& command_line);       // --require, --forbid
+  void AddDeviceFlag(CommandLine& command_line);      // --device
+  void AddPeerDeviceFlag(CommandLine& command_line);  // --peer-device
+
+  // A usage error if the flags contradict each other.
+  absl::Status Check() const;
+
+  // The flags of the listening end, where one command runs both.
+  PipeFlags ForPeerProcess() const;
+
+  tpl::ListenOptions listen_options() const { return {.paths = paths}; }
+  tpl::ConnectOptions connect_options() const {
+    return {.timeout = timeout, .wait_for_listener = wait, .paths = paths};
+  }
+
+  std::string listen_url;
+  std::string connect_url;
+  absl::Duration timeout = absl::Seconds(60);
+  bool wait = false;
+  tpl::PathPolicy paths;
+  tpl::Device device;
+  std::optional<tpl::Device> peer_device;
+};
+
+}  // namespace programs
+
+#endif  // EXAMPLES_COMMON_PIPE_FLAGS_H_

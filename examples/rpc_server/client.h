@@ -1,0 +1,26 @@
+#ifndef EXAMPLES_RPC_SERVER_CLIENT_H_
+#define EXAMPLES_RPC_SERVER_CLIENT_H_
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "examples/common/pipe_flags.h"
+
+namespace programs {
+
+struct Load {
+  int clients = 8;
+  int calls_each = 100;
+};
+
+// Runs the clients at once, each on its own pipe, and checks every reply.
+absl::Status RunClients(const std::string& url, const PipeFlags& flags,
+                        const Load& load);
+
+// Makes a call that the server must refuse, and then vanishes in the middle of
+// another.
+absl::Status RunUnrulyClient(const std::string& url, const PipeFlags& flags);
+
+}  // namespace programs
+
+#endif  // EXAMPLES_RPC_SERVER_CLIENT_H_
