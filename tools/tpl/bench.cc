@@ -1,0 +1,126 @@
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "examples/common/command_line.h"
+#include "examples/common/paths.h"
+#include "examples/common/peer_process.h"
+#include "examples/common/pipe_flags.h"
+#include "examples/common/units.h"
+#include "tensorpipe_like/status_macros.h"
+#include "tools/tpl/commands.h"
+#include "tools/tpl/echo_client.h"
+#include "tools/tpl/echo_server.h"
+#include "tools/tpl/json_output.h"
+
+namespace programs {
+namespace {
+
+constexpr char kIntroduction[] = R"(Usage: tpl bench [FLAGS] [URL]
+
+Measures a pipe to 'tpl serve' at URL, or else to a process of its own. For
+each size it shows the latency (half a round trip: the median and the 99th
+percentile), the bandwidth (one way, with several messages in flight), and the
+channel that the data took; "inline" data rode with its descriptor.
+
+  tpl bench --require tcp --sizes 1M,64M
+)";
+
+constexpr char kRowFormat[] = "  %9s  %10s  %10s  %11s   %s\n";
+
+struct BenchOptions {
+  PipeFlags pipe;
+  std::vector<size_t> sizes = {8,         64,      512,     4 << 10, 32 << 10,
+                               256 << 10, 1 << 20, 8 << 20, 64 << 20};
+  absl::Duration duration = absl::Milliseconds(500);  // Of each size.
+  bool json = false;
+};
+
+void PrintHeading(const LinkReport& link) {
+  absl::PrintF("Benchmark at %s\n", link.url);
+  PrintRoute({.from = link.device,
+              .to = link.peer_device,
+              .transport = link.pipe.transport});
+  absl::PrintF("\n");
+  absl::PrintF(kRowFormat, "size", "latency", "p99", "bandwidth", "channel");
+}
+
+void PrintRow(const BenchRow& row) {
+  absl::PrintF(kRowFormat, FormatSize(row.echo.bytes),
+               FormatTime(row.echo.median / 2), FormatTime(row.echo.p99 / 2),
+               FormatRate(row.bytes_per_second),
+               absl::StrJoin(row.echo.channels, ", "));
+}
+
+absl::Status Sweep(const std::string& url, const BenchOptions& options) {
+  TPL_ASSIGN_OR_RETURN(const tpl::Context context, tpl::Context::Create());
+  TPL_ASSIGN_OR_RETURN(EchoClient client,
+                       EchoClient::Connect(context, url, options.pipe));
+  if (!options.json) PrintHeading(client.Describe());
+  const RoundLimits limits = {.duration = options.duration / 2};
+  std::vector<BenchRow> rows;
+  for (const size_t size : options.sizes) {
+    BenchRow& row = rows.emplace_back();
+    TPL_ASSIGN_OR_RETURN(row.echo, client.MeasureEcho(size, limits));
+    TPL_ASSIGN_OR_RETURN(row.bytes_per_second,
+                         client.MeasureStream(size, limits));
+    if (!options.json) PrintRow(row);
+  }
+  if (options.json) PrintBenchJson(client.Describe(), rows);
+  return absl::OkStatus();
+}
+
+absl::Status ServeOneSweep(const BenchOptions& options,
+                           const Announce& announce) {
+  const PipeFlags flags = options.pipe.ForPeerProcess();
+  TPL_ASSIGN_OR_RETURN(const tpl::Context context, tpl::Context::Create());
+  TPL_ASSIGN_OR_RETURN(const DeviceMemory memory,
+                       DeviceMemory::Open(context, flags.device));
+  TPL_ASSIGN_OR_RETURN(
+      const tpl::Listener listener,
+      context.Listen(flags.listen_url, flags.listen_options()));
+  announce(listener.url());
+  TPL_ASSIGN_OR_RETURN(const tpl::Pipe pipe, listener.Accept());
+  listener.Close();
+  return ServeEcho(
+      pipe, memory,
+      *std::max_element(options.sizes.begin(), options.sizes.end()));
+}
+
+absl::Status SweepOwnPeer(const BenchOptions& options) {
+  const auto serve = [&](const Announce& announce) {
+    return ServeOneSweep(options, announce);
+  };
+  TPL_ASSIGN_OR_RETURN(PeerProcess server, PeerProcess::Start(serve));
+  return server.Join(Sweep(server.url(), options));
+}
+
+}  // namespace
+
+int BenchCommand(int argc, char** argv) {
+  BenchOptions options;
+  CommandLine command_line("tpl bench", kIntroduction);
+  command_line.AddValue(
+      "--sizes SIZES",
+      "The tensors' sizes. Default: 8,64,512,4K,32K,256K,1M,8M,64M.",
+      options.sizes, ParseSizes);
+  command_line.AddValue("--duration SECONDS",
+                        "How long to time each size. Default: 0.5.",
+                        options.duration, ParseSeconds);
+  options.pipe.AddDeviceFlag(command_line);
+  options.pipe.AddPeerDeviceFlag(command_line);
+  options.pipe.AddPathFlags(command_line);
+  options.pipe.AddConnectFlags(command_line);
+  command_line.AddSwitch("--json", "Print JSON.", options.json);
+  return command_line.Run(argc, argv, [&](const Operands& operands) {
+    if (operands.empty()) return SweepOwnPeer(options);
+    TPL_RETURN_IF_ERROR(ExpectOperands(operands, {"URL"}));
+    options.pipe.connect_url = operands[0];
+    TPL_RETURN_IF_ERROR(options.pipe.Check());
+    return Sweep(options.pipe.connect_url, options);
+  });
+}
+
+}  // namespace programs

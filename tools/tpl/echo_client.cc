@@ -1,0 +1,109 @@
+#include "tools/tpl/echo_client.h"
+
+#include <algorithm>
+
+#include "examples/common/greeting.h"
+#include "examples/common/paths.h"
+#include "examples/common/test_pattern.h"
+#include "examples/common/units.h"
+#include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/status_macros.h"
+#include "tensorpipe_like/text.h"
+#include "tools/tpl/echo_protocol.h"
+
+namespace programs {
+namespace {
+
+// Enough to hide the round trip, without one burst taking very long.
+size_t MessagesPerBurst(size_t bytes) {
+  return std::clamp<size_t>((size_t{32} << 20) / bytes, 2, 64);
+}
+
+}  // namespace
+
+absl::StatusOr<EchoClient> EchoClient::Connect(const tpl::Context& context,
+                                               const std::string& url,
+                                               const PipeFlags& flags) {
+  TPL_ASSIGN_OR_RETURN(DeviceMemory memory,
+                       DeviceMemory::Open(context, flags.device));
+  EchoClient client(std::move(memory));
+  client.url_ = url;
+  TPL_ASSIGN_OR_RETURN(client.pipe_,
+                       context.Connect(url, flags.connect_options()));
+  TPL_ASSIGN_OR_RETURN(client.peer_device_, Greet(client.pipe_, kEchoProtocol,
+                                                  client.memory_.description(),
+                                                  {.timeout = flags.timeout}));
+  return client;
+}
+
+absl::StatusOr<EchoReport> EchoClient::MeasureEcho(size_t bytes,
+                                                   const RoundLimits& limits) {
+  TPL_ASSIGN_OR_RETURN(const tpl::Tensor outgoing, memory_.NewBytes(bytes));
+  TPL_ASSIGN_OR_RETURN(const tpl::Tensor returned, memory_.NewBytes(bytes));
+  const tpl::Message request = {.metadata = kAnswerWithTensor,
+                                .tensors = {outgoing}};
+  const std::vector<tpl::Tensor> answer = {returned};
+  const auto time_checked =
+      [&](uint64_t seed, const RoundLimits& rounds) -> absl::StatusOr<Timings> {
+    TPL_RETURN_IF_ERROR(WritePattern(memory_, outgoing.view, seed));
+    TPL_ASSIGN_OR_RETURN(Timings timings, TimeRounds(rounds, [&] {
+                           return Ask(request, answer);
+                         }));
+    TPL_RETURN_IF_ERROR(CheckPattern(memory_, returned.view, seed));
+    return timings;
+  };
+
+  // The first trip touches the memory and opens the channel.
+  TPL_RETURN_IF_ERROR(time_checked(/*seed=*/1, {.count = 1}).status());
+  const tpl::TrafficInfo before = pipe_.Describe().sent;
+  TPL_ASSIGN_OR_RETURN(Timings trips, time_checked(/*seed=*/2, limits));
+  return EchoReport{.bytes = bytes,
+                    .count = trips.count(),
+                    .min = trips.Quantile(0),
+                    .median = trips.Median(),
+                    .p99 = trips.Quantile(0.99),
+                    .max = trips.Quantile(1),
+                    .channels = ChannelsUsed(pipe_.Describe().sent, before)};
+}
+
+absl::StatusOr<double> EchoClient::MeasureStream(size_t bytes,
+                                                 const RoundLimits& limits) {
+  TPL_ASSIGN_OR_RETURN(const tpl::Tensor tensor, memory_.NewBytes(bytes));
+  TPL_RETURN_IF_ERROR(WritePattern(memory_, tensor.view, /*seed=*/3));
+  const tpl::Message leading = {.metadata = kAnswerNothing,
+                                .tensors = {tensor}};
+  const tpl::Message last = {.metadata = kAnswerEmpty, .tensors = {tensor}};
+  const size_t count = MessagesPerBurst(bytes);
+  std::vector<tpl::Operation> in_flight(count - 1);
+  const auto burst = [&] {
+    for (tpl::Operation& send : in_flight) send = pipe_.AsyncSend(leading);
+    absl::Status status = Ask(last, {});
+    for (const tpl::Operation& send : in_flight) status.Update(send.Wait());
+    return status;
+  };
+  TPL_ASSIGN_OR_RETURN(Timings bursts, TimeRounds(limits, burst));
+  return BytesPerSecond(bytes * count, bursts.Median());
+}
+
+LinkReport EchoClient::Describe() const {
+  return {.url = url_,
+          .device = memory_.description(),
+          .peer_device = peer_device_,
+          .pipe = pipe_.Describe()};
+}
+
+absl::Status EchoClient::Ask(const tpl::Message& request,
+                             const std::vector<tpl::Tensor>& answer) const {
+  // After a close, the server's reason is still there to be received.
+  absl::Status sent = pipe_.Send(request);
+  if (!sent.ok() && tpl::CauseOf(sent) != tpl::Cause::kPeerClosed) return sent;
+  absl::StatusOr<tpl::Receipt> receipt = pipe_.ReceiveInto(answer);
+  if (tpl::CauseOf(receipt.status()) == tpl::Cause::kMismatch)
+    receipt = pipe_.ReceiveInto({});
+  if (!receipt.ok()) return receipt.status();
+  if (receipt->metadata.empty()) return sent;
+  return absl::AbortedError("the server gave up: " +
+                            tpl::Printable(receipt->metadata));
+}
+
+}  // namespace programs

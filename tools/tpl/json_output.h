@@ -1,0 +1,18 @@
+// The --json form of each command. Scripts depend on it: add keys, but never
+// rename or remove one.
+#ifndef TOOLS_TPL_JSON_OUTPUT_H_
+#define TOOLS_TPL_JSON_OUTPUT_H_
+
+#include <vector>
+
+#include "tools/tpl/reports.h"
+
+namespace programs {
+
+void PrintInfoJson(const HostReport& host);
+void PrintPingJson(const LinkReport& link, const EchoReport& echo);
+void PrintBenchJson(const LinkReport& link, const std::vector<BenchRow>& rows);
+
+}  // namespace programs
+
+#endif  // TOOLS_TPL_JSON_OUTPUT_H_
