@@ -8,3 +8,13 @@ target_link_libraries(tpl_cuda_user_side
 tpl_add_test(simulator_test NO_MAIN
   SOURCES simulator_test.cc LIBRARIES tpl_cuda_user_side)
 add_dependencies(simulator_test tpl_sim_cuda)
+
+# These run on a GPU too.
+tpl_add_test(cuda_test NO_MAIN
+  SOURCES fixture.cc negotiation_test.cc transfer_test.cc
+  LIBRARIES tpl_cuda_user_side)
+add_dependencies(cuda_test tpl_sim_cuda)
+
+add_test(NAME only_the_guard_switches_contexts
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/only_the_guard_switches_contexts.cmake)

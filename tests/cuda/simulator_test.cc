@@ -6,7 +6,6 @@
 
 #include <array>
 #include <cstdlib>
-#include <cstring>
 #include <optional>
 #include <string>
 #include <thread>
@@ -14,6 +13,7 @@
 
 #include "gtest/gtest.h"
 #include "tensorpipe_like/unique_fd.h"
+#include "tests/cuda/new_process.h"
 #include "tests/cuda/user_side.h"
 #include "tests/support/pattern.h"
 #include "tests/support/status.h"
@@ -37,11 +37,6 @@ class SimulatorTest : public testing::Test {
     GTEST_FLAG_SET(death_test_style, "threadsafe");
   }
 };
-
-void InNewProcess(const Environment& environment, void (*body)()) {
-  RunTwoSides([](Side&) {}, [body](Side&) { body(); },
-              {.peer_environment = environment});
-}
 
 CUresult Copy(CUdeviceptr to, CUdeviceptr from, size_t size,
               const GpuStream& stream) {
@@ -180,7 +175,7 @@ TEST_F(SimulatorTest, CatchesAMissingGuard) {
   EXPECT_REPORT(CopyOnDevice1(0), "cuMemcpyAsync: missing guard");
 }
 
-TEST_F(SimulatorTest, CallsInTheWrongContextFailAsOnAGpu) {
+TEST_F(SimulatorTest, CallsInTheWrongContextGetTheDocumentedErrors) {
   const Gpu gpu(0);
   const Gpu other(1);
   CUdeviceptr address = 0;
@@ -390,6 +385,11 @@ TEST_F(SimulatorTest, DevicesCanBePermutedHiddenAndLinkedOneWay) {
     std::array<char, 64> name = {};
     CU_OR_DIE(DeviceGetName, name.data(), name.size(), 0);
     EXPECT_STREQ(name.data(), "Simulated device 3 (not a GPU)");
+    std::array<CUuuid, 2> uuids = {};
+    CU_OR_DIE(DeviceGetUuid, &uuids[0], 0);
+    CU_OR_DIE(DeviceGetUuid, &uuids[1], 1);
+    EXPECT_EQ(uuids[0].bytes[15], 3);
+    EXPECT_EQ(uuids[1].bytes[15], 1);
     int can = -1;
     CU_OR_DIE(DeviceCanAccessPeer, &can, 0, 1);
     EXPECT_EQ(can, 1);
@@ -402,6 +402,8 @@ TEST_F(SimulatorTest, DevicesCanBePermutedHiddenAndLinkedOneWay) {
 
 TEST_F(SimulatorTest, WorksOnlyAfterInitAndNotAfterFork) {
   InNewProcess({}, [] {
+    int version = 0;
+    EXPECT_EQ(CU(DriverGetVersion, &version), CUDA_SUCCESS);
     int count = 0;
     EXPECT_EQ(CU(DeviceGetCount, &count), CUDA_ERROR_NOT_INITIALIZED);
     EXPECT_EQ(Simulator()->stats().init_calls, 0);

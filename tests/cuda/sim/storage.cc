@@ -29,6 +29,19 @@ static_assert(kSlotsOffset + AccessLog::kMaxSlots * sizeof(AccessLog::Slot) <=
 constexpr size_t kAlignment = 256;
 constexpr size_t kHugePage = size_t{2} << 20;
 
+// It is quicker than a page fault on each page of a mapping.
+bool PoisonFile(int fd, size_t offset, size_t size) {
+  const std::vector<unsigned char> poison(size_t{256} << 10, kPoison);
+  for (size_t done = 0; done < size;) {
+    const ssize_t written =
+        pwrite(fd, poison.data(), std::min(poison.size(), size - done),
+               static_cast<off_t>(offset + done));
+    if (written <= 0) return false;
+    done += written;
+  }
+  return true;
+}
+
 }  // namespace
 
 std::shared_ptr<Storage> Storage::CreatePrivate(size_t size) {
@@ -56,13 +69,11 @@ std::shared_ptr<Storage> Storage::CreateShareable(size_t size, int board) {
   UniqueFd fd(memfd_create("simulated-gpu-memory", MFD_CLOEXEC));
   const Label label = {kMagic, size, board};
   if (size > kCapacity || !fd.valid() ||
-      ftruncate(fd.get(), static_cast<off_t>(kDataOffset + size)) != 0 ||
+      !PoisonFile(fd.get(), kDataOffset, size) ||
       pwrite(fd.get(), &label, sizeof(label), 0) != sizeof(label)) {
     return nullptr;
   }
-  std::shared_ptr<Storage> storage = MapFile(std::move(fd), size, board);
-  if (storage != nullptr) std::memset(storage->data(), kPoison, size);
-  return storage;
+  return MapFile(std::move(fd), size, board);
 }
 
 std::shared_ptr<Storage> Storage::Import(int fd) {
