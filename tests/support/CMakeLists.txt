@@ -14,3 +14,7 @@ target_link_libraries(tpl_test_support PUBLIC tensorpipe_like GTest::gtest)
 
 # Gigabytes go through it, in debug builds too.
 set_source_files_properties(pattern.cc PROPERTIES COMPILE_OPTIONS -O3)
+
+tpl_add_test(support_test NO_MAIN
+  SOURCES support_test.cc
+  LIBRARIES tpl_test_support)

@@ -1,7 +1,8 @@
 #include "tests/support/status.h"
 
 #include <optional>
-#include <string>
+
+#include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::test {
 namespace {
@@ -32,6 +33,12 @@ std::optional<absl::StatusCode> CodeOf(Cause cause) {
 
 }  // namespace
 
+testing::AssertionResult Heading::operator()(
+    const char* /*expansion*/, const testing::AssertionResult& result) const {
+  if (result) return result;
+  return testing::AssertionFailure() << text << ": " << result.message();
+}
+
 testing::AssertionResult IsOk(const absl::Status& status) {
   return HasCode(status, absl::StatusCode::kOk);
 }
@@ -58,7 +65,7 @@ testing::AssertionResult Contains(std::string_view text,
 
 testing::AssertionResult Contains(const absl::Status& status,
                                   std::string_view part) {
-  return Contains(std::string(status.message()), part);
+  return Contains(MessageOf(status), part);
 }
 
 }  // namespace tensorpipe_like::test

@@ -13,19 +13,20 @@
 #include "tests/support/watchdog.h"
 
 #define ASSERT_OK(expression) \
-  ASSERT_TRUE(::tensorpipe_like::test::IsOk(TPL_STATUS_OF(expression)))
+  TPL_CHECK(ASSERT_PRED_FORMAT1, #expression, IsOk(TPL_STATUS_OF(expression)))
 #define EXPECT_OK(expression) \
-  EXPECT_TRUE(::tensorpipe_like::test::IsOk(TPL_STATUS_OF(expression)))
+  TPL_CHECK(EXPECT_PRED_FORMAT1, #expression, IsOk(TPL_STATUS_OF(expression)))
 
 // EXPECT_CODE(Device::Parse(""), kInvalidArgument);
-#define EXPECT_CODE(expression, code)                                     \
-  EXPECT_TRUE(::tensorpipe_like::test::HasCode(TPL_STATUS_OF(expression), \
-                                               ::absl::StatusCode::code))
+#define EXPECT_CODE(expression, code)                          \
+  TPL_CHECK(EXPECT_PRED_FORMAT1, #expression " is not " #code, \
+            HasCode(TPL_STATUS_OF(expression), ::absl::StatusCode::code))
 
 // Also checks the code that cause.h promises with the cause.
-#define EXPECT_CAUSE(expression, cause)          \
-  EXPECT_TRUE(::tensorpipe_like::test::HasCause( \
-      TPL_STATUS_OF(expression), ::tensorpipe_like::Cause::cause))
+#define EXPECT_CAUSE(expression, cause)                   \
+  TPL_CHECK(                                              \
+      EXPECT_PRED_FORMAT1, #expression " is not " #cause, \
+      HasCause(TPL_STATUS_OF(expression), ::tensorpipe_like::Cause::cause))
 
 // `text` is a string, or a status whose message is meant.
 #define EXPECT_CONTAINS(text, part) \
@@ -36,13 +37,16 @@
   TPL_ASSERT_OK_AND_ASSIGN(TPL_JOIN(result_, __LINE__), target, expression)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
-#define TPL_ASSERT_OK_AND_ASSIGN(result, target, expression)   \
-  ::tensorpipe_like::test::Checkpoint(#expression);            \
-  auto result = (expression);                                  \
-  ASSERT_TRUE(::tensorpipe_like::test::IsOk(result.status())); \
+#define TPL_ASSERT_OK_AND_ASSIGN(result, target, expression)            \
+  ::tensorpipe_like::test::Checkpoint(#expression);                     \
+  auto result = (expression);                                           \
+  TPL_CHECK(ASSERT_PRED_FORMAT1, #expression, IsOk((result).status())); \
   target = *std::move(result)
 // NOLINTEND(bugprone-macro-parentheses)
 
+#define TPL_CHECK(assertion, heading, check)           \
+  assertion(::tensorpipe_like::test::Heading{heading}, \
+            ::tensorpipe_like::test::check)
 #define TPL_STATUS_OF(expression)                    \
   (::tensorpipe_like::test::Checkpoint(#expression), \
    ::tensorpipe_like::test::StatusOf(expression))
@@ -58,6 +62,14 @@ template <typename T>
 const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
   return result.status();
 }
+
+// Shows a failure under the test's own words, and not the macros' expansion.
+struct Heading {
+  testing::AssertionResult operator()(
+      const char* expansion, const testing::AssertionResult& result) const;
+
+  const char* text;
+};
 
 testing::AssertionResult IsOk(const absl::Status& status);
 testing::AssertionResult HasCode(const absl::Status& status,

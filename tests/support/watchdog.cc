@@ -22,12 +22,12 @@ struct LastCheckpoint {
 // The first is the main thread's. Other threads take the rest in turn.
 std::array<LastCheckpoint, 64> checkpoints;
 std::atomic<size_t> threads_seen;
-const std::thread::id kMainThread = std::this_thread::get_id();
+const std::thread::id main_thread = std::this_thread::get_id();
 
 std::atomic<int> limit_factor;
 
 size_t SlotOfNewThread() {
-  if (std::this_thread::get_id() == kMainThread) return 0;
+  if (std::this_thread::get_id() == main_thread) return 0;
   return 1 + threads_seen.fetch_add(1, kRelaxed) % (checkpoints.size() - 1);
 }
 
