@@ -72,7 +72,8 @@ class Context {
   // For Progress::kManual only, and not inside a callback. Does the work that
   // is ready, waits up to `timeout` for a callback to be due, and returns how
   // many it ran. Peers give up a context that is not polled for their peer
-  // timeout.
+  // timeout. After Close(), it gives Cause::kClosed when there is nothing to
+  // run.
   absl::StatusOr<int> Poll(absl::Duration timeout = absl::ZeroDuration()) const;
 
   // For Progress::kManual only. A descriptor that is readable whenever Poll()

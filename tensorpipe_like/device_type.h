@@ -32,6 +32,9 @@ struct Copy {
 };
 
 struct CopyBatch {
+  // Each copy may cost a call on the loop, so batches should stay within this.
+  static constexpr size_t kMaxCopies = 256;
+
   // One of the two is the queue's device. The other is a device of the same
   // type, or the CPU for memory from AllocateStaging().
   Device to;
@@ -52,9 +55,9 @@ class CopyQueue {
 };
 
 // Registered in Context::device_types() under the type's name. Thread-safe. Its
-// methods may block, and are never called while the context is locked. They
-// leave the calling thread's current device as they found it. What they return
-// may outlive this object.
+// methods may block: only the CPU's are called while the context is locked.
+// They leave the calling thread's current device as they found it. What they
+// return may outlive this object.
 class DeviceType {
  public:
   virtual ~DeviceType() = default;

@@ -40,6 +40,8 @@ class Listener {
 
   // Frees the address, fails pending accepts with Cause::kClosed, and aborts
   // the pipes that were not accepted. Accepted pipes go on. It does not block.
+  // An shm://NAME stays taken until children made by fork() have exited or
+  // called exec.
   void Close() const;
 
  private:

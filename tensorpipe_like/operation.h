@@ -23,6 +23,13 @@ struct Handles;
 // call on its own context fails there with kFailedPrecondition. An exception
 // that escapes it is logged and dropped.
 //
+// Keep callbacks short. Unless another thread is blocked in the library, the
+// context stands still meanwhile, and its peers give it up after their peer
+// timeout.
+//
+// Once its context is destroyed, a call fails at once, and its callback runs on
+// a short-lived thread, even under Progress::kManual.
+//
 // A call on an empty handle, or on one inherited through fork(), has no context
 // to run its callback: the error is reported by the Operation alone.
 template <typename Result>

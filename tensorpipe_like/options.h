@@ -112,9 +112,10 @@ using Allocator = std::function<absl::StatusOr<std::shared_ptr<void>>(
     const TensorDescriptor& tensor, Device device, Stream stream)>;
 
 struct ReceiveOptions {
-  // Running out of time in the middle of a message drops it. With zero, only a
-  // message that is already here is taken. To wait for a large one without that
-  // risk, use ReceiveDescriptor().
+  // Running out of time in the middle of a message drops it. With zero, only an
+  // eager message that is already here is taken, and only into CPU memory
+  // without an allocator. To wait or poll for any message without that risk,
+  // use ReceiveDescriptor().
   absl::Duration timeout = absl::InfiniteDuration();
   std::stop_token stop = {};
 
@@ -123,9 +124,9 @@ struct ReceiveOptions {
   // Default: each tensor's target device if it has one, else the CPU.
   std::optional<Device> device = {};
 
-  // New device memory is written only after the work on this stream, so that a
-  // stream-ordered allocator is safe. It is used on a helper thread, so it must
-  // not be CUDA's per-thread stream.
+  // The stream of the new device tensors. Memory from `allocator` is written
+  // only after the work on it, so that a stream-ordered allocator is safe; it
+  // must then not be CUDA's per-thread stream.
   Stream stream = nullptr;
 
   // Default: Context::Allocate().

@@ -82,8 +82,9 @@ class Pipe {
 
   // Refuses new calls, fails pending receives, and lets pending sends finish.
   // Returns OK once the peer holds every message whose send succeeded; the peer
-  // can still receive them afterwards. A timeout or cancellation aborts the
-  // pipe. It can be called again, and gives the same result.
+  // can still receive them afterwards. It is Cause::kPeerClosed if the peer
+  // closed before one of them came. A timeout or cancellation aborts the pipe.
+  // It can be called again, and gives the same result.
   absl::Status Close(const CloseOptions& options = {}) const;
   Operation AsyncClose(const CloseOptions& options = {},
                        Callback<absl::Status> callback = {}) const;

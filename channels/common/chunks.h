@@ -11,9 +11,6 @@
 
 namespace tensorpipe_like::channels {
 
-// A copy on a device costs a call for each piece, so chunks have only so many.
-inline constexpr size_t kMaxDevicePieces = 256;
-
 // A transfer, and how far it has been cut into chunks.
 class Chunker {
  public:

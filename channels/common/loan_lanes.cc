@@ -188,7 +188,7 @@ class LoanReceiver final : public Lane {
     }
     std::vector<Copy> copies;
     for (const Segment& target :
-         job.chunker.Next(chunk_bytes_, kMaxDevicePieces)) {
+         job.chunker.Next(chunk_bytes_, CopyBatch::kMaxCopies)) {
       loan->second.unread.Take(target.size, [&](Segment source, size_t offset) {
         copies.push_back({target.data + offset, source.data, source.size});
       });

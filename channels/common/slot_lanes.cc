@@ -109,7 +109,7 @@ void SlotSender::Work() {
   if (slot == slots_.end() || next == jobs_.end()) return;
   *slot = {Use::kPacking, next->first};
   const std::vector<Segment> pieces =
-      next->second.chunker.Next(ring_.slot_bytes, kMaxDevicePieces);
+      next->second.chunker.Next(ring_.slot_bytes, CopyBatch::kMaxCopies);
   const SlotChunk chunk = {next->first,
                            static_cast<size_t>(slot - slots_.begin()),
                            TotalSize(pieces)};

@@ -70,12 +70,15 @@ class DeviceCopier::Station {
     const bool to_device = task.job.to_device;
     char* const staging = stage_->data();
     std::vector<Copy> copies;
-    const size_t size =
-        task.on_device.Take(kStagingBytes, [&](Segment piece, size_t offset) {
-          copies.push_back(
-              to_device ? Copy{piece.data, staging + offset, piece.size}
-                        : Copy{staging + offset, piece.data, piece.size});
-        });
+    size_t size = 0;
+    while (!task.on_device.done() && size < kStagingBytes &&
+           copies.size() < CopyBatch::kMaxCopies) {
+      const Segment piece = task.on_device.Next(kStagingBytes - size);
+      copies.push_back(to_device
+                           ? Copy{piece.data, staging + size, piece.size}
+                           : Copy{staging + size, piece.data, piece.size});
+      size += piece.size;
+    }
     if (to_device) {
       task.on_host.Take(size, [staging](Segment piece, size_t offset) {
         std::memcpy(staging + offset, piece.data, piece.size);

@@ -48,4 +48,15 @@ WireWriter EncodeFetch(uint64_t message_id, const TransferState& transfer) {
   return body;
 }
 
+std::vector<uint32_t> DecodeRuns(WireReader& in, size_t count) {
+  std::vector<uint32_t> tensors;
+  size_t tensor = 0;
+  for (uint64_t runs = in.NumberUpTo(count); runs > 0; --runs) {
+    tensor += in.NumberUpTo(count - tensor);
+    const size_t end = tensor + in.NumberUpTo(count - tensor);
+    for (; tensor < end; ++tensor) tensors.push_back(tensor);
+  }
+  return tensors;
+}
+
 }  // namespace tensorpipe_like::protocol

@@ -24,6 +24,9 @@ absl::StatusOr<FetchPlan> PlanFetch(const Incoming& message,
 // The body of a kFetch frame.
 WireWriter EncodeFetch(uint64_t message_id, const TransferState& transfer);
 
+// The tensors at the end of that body. Rejects any that is not below `count`.
+std::vector<uint32_t> DecodeRuns(WireReader& in, size_t count);
+
 }  // namespace tensorpipe_like::protocol
 
 #endif  // TENSORPIPE_LIKE_PROTOCOL_FETCH_PLAN_H_

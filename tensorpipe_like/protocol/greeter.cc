@@ -19,6 +19,7 @@ void Greeter::Send(const Hello& hello) {
 }
 
 std::unique_ptr<FrameStream> Greeter::Release() {
+  stream_->connection->SetWakeHandler([] {});
   watch_.reset();
   return std::move(stream_);
 }

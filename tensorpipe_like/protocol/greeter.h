@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "tensorpipe_like/event_loop.h"
@@ -23,9 +24,9 @@ class Greeter final : private Poller {
 
   void Send(const Hello& hello);
 
-  const ConnectionTraits& traits() const { return stream_->traits; }
+  void SetHandler(Handler handler) { handler_ = std::move(handler); }
 
-  // Ends the greeter's work. The new owner must set the wake handler.
+  // Ends the greeter's work.
   std::unique_ptr<FrameStream> Release();
 
  private:

@@ -108,6 +108,11 @@ absl::StatusOr<Hello> DecodeHello(std::string_view body) {
   return hello;
 }
 
+absl::Status RefusalError(const Hello& listener) {
+  return absl::FailedPreconditionError("the listener refused: " +
+                                       listener.refusal);
+}
+
 absl::StatusOr<uint32_t> CommonVersion(const Hello& peer) {
   const uint32_t version = std::min(peer.newest_version, kNewestVersion);
   if (version >= std::max(peer.oldest_version, kOldestVersion)) return version;

@@ -46,6 +46,9 @@ std::string EncodeHello(const Hello& hello);
 // Ignores unknown fields, unless they are marked as critical.
 absl::StatusOr<Hello> DecodeHello(std::string_view body);
 
+// What a connector reports for a listener's refusal.
+absl::Status RefusalError(const Hello& listener);
+
 // The newest version that both this library and `peer` speak.
 absl::StatusOr<uint32_t> CommonVersion(const Hello& peer);
 

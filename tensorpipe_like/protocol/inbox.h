@@ -10,6 +10,7 @@
 #include "tensorpipe_like/protocol/byte_buffer.h"
 #include "tensorpipe_like/protocol/credit.h"
 #include "tensorpipe_like/protocol/descriptor_codec.h"
+#include "tensorpipe_like/protocol/lane_set.h"
 #include "tensorpipe_like/protocol/link.h"
 #include "tensorpipe_like/protocol/request.h"
 
@@ -36,6 +37,9 @@ struct Incoming : DecodedMessage, IncomingState {
 
   // Bulk tensors, by their index among those, that are still to be fetched.
   std::vector<uint32_t> unfetched;
+
+  // Transfers that have finished here, and perhaps not yet at the sender.
+  std::vector<TransferState> landed;
 
   std::list<Incoming>::iterator position;
 };

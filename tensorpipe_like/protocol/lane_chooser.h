@@ -19,7 +19,7 @@ namespace tensorpipe_like::protocol {
 // with the peer. The receiver chooses because only it knows both devices.
 class LaneChooser {
  public:
-  static constexpr uint64_t kStillTrying = 0;
+  static constexpr uint64_t kStillTrying = kNoLane;
 
   LaneChooser(Link& link, LaneSet& lanes, Verdicts& verdicts)
       : link_(link), lanes_(lanes), verdicts_(verdicts) {}
@@ -27,6 +27,7 @@ class LaneChooser {
   // Tries every channel of a route at once.
   void TryAll(const Route& route);
   bool trying() const;
+  uint64_t lanes_tried() const { return last_lane_; }
 
   // The lane for a tensor, or kStillTrying until the next verdict. Channels are
   // tried one by one, as far as needed.

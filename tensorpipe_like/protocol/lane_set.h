@@ -17,6 +17,9 @@
 
 namespace tensorpipe_like::protocol {
 
+// Real lanes are numbered from 1.
+inline constexpr uint64_t kNoLane = 0;
+
 struct TransferState {
   uint64_t id = 0;
   uint64_t lane = 0;

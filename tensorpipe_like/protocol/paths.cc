@@ -52,8 +52,9 @@ absl::Status RestrictKind(std::vector<Entry>& entries, const PathPolicy& policy,
 absl::StatusOr<std::shared_ptr<DeviceType>> Paths::TypeOf(Device device) const {
   const auto* entry = FindEntry(device_types, device.type());
   if (entry == nullptr) {
-    return absl::NotFoundError(absl::StrCat(
-        "no device type ", Quote(device.type()), " is registered"));
+    return absl::NotFoundError(
+        absl::StrCat("no device type ", Quote(device.type()),
+                     " is registered: there are ", JoinNames(device_types)));
   }
   TPL_RETURN_IF_ERROR(entry->status);
   return entry->backend;

@@ -2,6 +2,7 @@
 #define TENSORPIPE_LIKE_PROTOCOL_PATHS_H_
 
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -22,6 +23,14 @@ const Entry* FindEntry(const std::vector<Entry>& entries,
     if (entry.name == name) return &entry;
   }
   return nullptr;
+}
+
+template <typename Entry>
+std::string JoinNames(const std::vector<Entry>& entries) {
+  std::string names;
+  for (const Entry& entry : entries)
+    names += (names.empty() ? "" : ", ") + entry.name;
+  return names;
 }
 
 // The back ends of one pipe, best first. One that may not be used has the

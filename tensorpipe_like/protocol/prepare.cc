@@ -113,18 +113,18 @@ absl::StatusOr<std::shared_ptr<void>> AllocateTensor(
     const TensorDescriptor& tensor, Device device,
     const ReceiveOptions& options, const Paths& paths) {
   if (tensor.byte_size == 0) return std::shared_ptr<void>();
+  if (!options.allocator) {
+    TPL_ASSIGN_OR_RETURN(const auto type, paths.TypeOf(device));
+    return type->Allocate(device, tensor.byte_size);
+  }
   // On this helper thread that handle would name another stream.
   if (device.is_cuda() &&
       reinterpret_cast<uintptr_t>(options.stream) == kCudaPerThreadStream) {
     return absl::InvalidArgumentError(
-        "Receive() cannot use the per-thread stream: name a stream, or use "
+        "an allocator cannot use the per-thread stream: name a stream, or use "
         "ReceiveInto()");
   }
-  if (options.allocator) {
-    return options.allocator(tensor, device, options.stream);
-  }
-  TPL_ASSIGN_OR_RETURN(const auto type, paths.TypeOf(device));
-  return type->Allocate(device, tensor.byte_size);
+  return options.allocator(tensor, device, options.stream);
 }
 
 }  // namespace
@@ -207,6 +207,8 @@ absl::StatusOr<std::shared_ptr<Allocation>> Allocate(
                        TensorLabel(message.tensors.size(), tensor.name), " on ",
                        device.ToString()));
     }
+    allocation->placements.push_back(
+        {{static_cast<char*>(memory->get()), tensor.byte_size}, device});
     message.tensors.push_back(
         {.name = tensor.name,
          .view = {.data = memory->get(),
@@ -217,7 +219,9 @@ absl::StatusOr<std::shared_ptr<Allocation>> Allocate(
          .metadata = tensor.metadata,
          .owner = *std::move(memory)});
   }
-  // After every allocation, so that each mark follows all of them.
+  // Our own memory is fresh. The program's is checked, and may still be in use
+  // on its stream, which is marked after all the allocations.
+  if (!options.allocator) return allocation;
   TPL_RETURN_IF_ERROR(Placer(paths, allocation->fences)
                           .PlaceAll(message.tensors, allocation->placements));
   return allocation;

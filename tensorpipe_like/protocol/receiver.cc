@@ -26,7 +26,7 @@ absl::Status AsDropped(const absl::Status& reason) {
 
 void Receiver::Submit(ReceiveRequest& request) {
   QueueOf(request).Push(request);
-  request.outcome.Update(closed_);
+  request.Refuse(closed_);
   if (!request.failed() && request.claimed_id.has_value()) {
     Incoming* message = inbox_.Find(*request.claimed_id);
     if (message != nullptr && message->claimed && message->receive == nullptr) {
@@ -82,7 +82,7 @@ void Receiver::Close(const absl::Status& reason) {
 void Receiver::Trim() {
   inbox_.Trim();
   landing_ = std::vector<Segment>();
-  if (!lanes_.HasTransfers()) chooser_.CloseIdleLanes();
+  if (!lanes_.HasTransfers() && !chooser_.trying()) chooser_.CloseIdleLanes();
 }
 
 void Receiver::Stop(Request& base, const absl::Status& reason) {
@@ -195,6 +195,18 @@ absl::Status Receiver::FetchAgain(ReceiveRequest& request) {
   return absl::OkStatus();
 }
 
+// A lane that fails may take with it the news that a transfer has landed. The
+// sender would then wait for a fetch, and this end for the commit.
+void Receiver::VouchForLanded(Incoming& message) {
+  if (message.committed || !message.lost.ok()) return;
+  for (TransferState& transfer : message.landed) {
+    if (transfer.lane == kNoLane || lanes_.RouteOf(transfer.lane) != nullptr)
+      continue;
+    transfer.lane = kNoLane;
+    link_.Send(FrameType::kFetch, EncodeFetch(message.id, transfer));
+  }
+}
+
 void Receiver::OnLaneReady(uint64_t lane, const std::string& remark) {
   chooser_.OnReady(lane, remark);
   needs_match_ = true;
@@ -202,6 +214,7 @@ void Receiver::OnLaneReady(uint64_t lane, const std::string& remark) {
 
 void Receiver::OnLaneFailed(uint64_t lane, const absl::Status& reason) {
   chooser_.OnFailed(lane, MessageOf(reason));
+  inbox_.ForEach([this](Incoming& message) { VouchForLanded(message); });
   needs_match_ = true;
 }
 
@@ -213,6 +226,9 @@ void Receiver::OnTransferEnded(const TransferState& transfer) {
                      transfer.tensors.end());
   } else {
     verdicts_.CountTransfer(transfer.lane, transfer.bytes);
+    request.taken->landed.push_back(
+        {.lane = transfer.lane, .tensors = transfer.tensors});
+    VouchForLanded(*request.taken);
   }
   Resume(request);
 }

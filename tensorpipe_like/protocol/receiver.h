@@ -60,7 +60,9 @@ class Receiver final : public Direction {
   uint64_t arrived() const { return inbox_.count() - (reading_ ? 1 : 0); }
 
   // Changes whenever a message gets on.
-  uint64_t activity() const { return inbox_.count() + messages_; }
+  uint64_t activity() const {
+    return inbox_.count() + messages_ + chooser_.lanes_tried();
+  }
 
   void Trim();
   TrafficInfo Describe() const {
@@ -81,7 +83,7 @@ class Receiver final : public Direction {
   // Before a message is taken; in receiver_matching.cc.
   void MatchAll();
   void MatchQueued(bool take_bulk);
-  void MatchClaimed(ReceiveRequest& request);
+  void MatchClaimed(Incoming& message);
   bool Offer(ReceiveRequest& request, Incoming& message);
   bool LandDirectly(Incoming& message);
   absl::StatusOr<bool> PrepareMemory(ReceiveRequest& request,
@@ -93,6 +95,7 @@ class Receiver final : public Direction {
   absl::Status UnpackPayload(ReceiveRequest& request, const Incoming& message);
   void Fetch(ReceiveRequest& request, FetchPlan plan);
   absl::Status FetchAgain(ReceiveRequest& request);
+  void VouchForLanded(Incoming& message);
   void Finish(ReceiveRequest& request);
 
   absl::Status OnMessage(const Frame& frame);

@@ -26,9 +26,14 @@ bool InlineTargetsAreCpu(const ReceiveRequest& request,
 
 void Receiver::MatchAll() {
   MatchQueued(/*take_bulk=*/true);
-  claim_queue_.ForEachUnfinished([this](ReceiveRequest& request) {
-    if (request.taken == nullptr) MatchClaimed(request);
+  // By id, since one may complete others.
+  std::vector<uint64_t> claims;
+  claim_queue_.ForEachUnfinished([&claims](const ReceiveRequest& request) {
+    if (request.taken == nullptr && !request.failed())
+      claims.push_back(*request.claimed_id);
   });
+  std::for_each(claims.rbegin(), claims.rend(),
+                [this](uint64_t id) { MatchClaimed(*inbox_.Find(id)); });
   // Those that wait for a lane to replace a failed one.
   if (std::exchange(refetching_, false)) {
     const auto resume = [this](ReceiveRequest& request) {
@@ -54,9 +59,8 @@ void Receiver::MatchQueued(bool take_bulk) {
   }
 }
 
-void Receiver::MatchClaimed(ReceiveRequest& request) {
-  if (request.failed()) return;
-  Incoming& message = *inbox_.Find(*request.claimed_id);
+void Receiver::MatchClaimed(Incoming& message) {
+  ReceiveRequest& request = *message.receive;
   if (message.lost.ok()) {
     Offer(request, message);
   } else {

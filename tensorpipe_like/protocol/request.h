@@ -48,7 +48,16 @@ struct Request : ListNode<Request> {
   bool quiet() const { return copy_jobs.empty() && transfers.empty(); }
   bool failed() const { return !outcome.ok(); }
 
+  // At its submission: fails it unless `reason` is OK.
+  void Refuse(const absl::Status& reason) {
+    outcome.Update(reason);
+    out_of_turn = blocking && failed();
+  }
+
   Completion& completion;
+
+  // Its caller waits, so a refusal has no place in the order of callbacks.
+  bool blocking = false;
 
   // The first error. A request may be submitted with one, to fail in its turn.
   absl::Status outcome;
@@ -82,7 +91,6 @@ struct SendRequest : Request {
   // Set once the peer has been told of the message.
   std::optional<uint64_t> id;
   std::vector<bool> moved;  // By index in `bulk`.
-  size_t moved_count = 0;
   uint64_t fetches = 0;
 };
 

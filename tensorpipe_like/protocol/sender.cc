@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "tensorpipe_like/protocol/descriptor_codec.h"
+#include "tensorpipe_like/protocol/fetch_plan.h"
 #include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::protocol {
@@ -16,11 +17,17 @@ constexpr size_t kBurstBytes = size_t{64} << 10;
 
 constexpr size_t kMaxLanes = 4096;
 
+void SetMoved(SendRequest& request, const std::vector<uint32_t>& tensors,
+              bool moved) {
+  for (const uint32_t tensor : tensors) request.moved[tensor] = moved;
+}
+
 }  // namespace
 
 void Sender::Submit(SendRequest& request) {
+  if (queue_.empty()) ++busy_spells_;
   queue_.Push(request);
-  request.outcome.Update(refusal_);
+  request.Refuse(refusal_);
   Resume(request);
   AnnounceReady();
 }
@@ -34,6 +41,17 @@ void Sender::StopAll(const absl::Status& reason) {
   Refuse(reason);
   queue_.ForEachUnfinished(
       [&](SendRequest& request) { Stop(request, reason); });
+}
+
+void Sender::OnPeerProbed() {
+  const std::vector<ChannelInfo> tried = verdicts_.List();
+  uint64_t rank = tried.size();
+  for (const auto& channel : link_.paths->cpu_channels) {
+    if (FindEntry(tried, channel.name) != nullptr) continue;
+    verdicts_.Record({.rank = rank++,
+                      .info = {.name = channel.name,
+                               .detail = "the receiver has no such channel"}});
+  }
 }
 
 const char* Sender::DescribeWait() const {
@@ -65,7 +83,8 @@ void Sender::Resume(Request& base) {
     return;
   }
   if (!offered_.contains(*request.id)) return Commit(request);  // Dropped.
-  if (request.moved_count == request.bulk.size()) {
+  if (std::find(request.moved.begin(), request.moved.end(), false) ==
+      request.moved.end()) {
     offered_.erase(*request.id);
     link_.Send(FrameType::kCommit,
                WireWriter().Number(*request.id).Number(request.fetches));
@@ -126,10 +145,7 @@ void Sender::OnTransferEnded(const TransferState& transfer) {
   auto& request = static_cast<SendRequest&>(*transfer.request);
   if (!transfer.abandoned) {
     verdicts_.CountTransfer(transfer.lane, transfer.bytes);
-    for (const uint32_t tensor : transfer.tensors) {
-      if (!request.moved[tensor]) ++request.moved_count;
-      request.moved[tensor] = true;
-    }
+    SetMoved(request, transfer.tensors, true);
   }
   Resume(request);
 }
@@ -165,29 +181,27 @@ absl::Status Sender::OnFrame(const Frame& frame) {
 absl::Status Sender::OnFetch(WireReader& in) {
   const auto offer = offered_.find(in.Number());
   TransferState transfer = {.id = in.Number(), .lane = in.Number()};
-  // A withdrawal or the lane's failure is then on its way to the peer.
-  if (offer == offered_.end()) return absl::OkStatus();
+  if (offer == offered_.end()) return absl::OkStatus();  // It is decided.
   SendRequest& request = *offer->second;
+  transfer.tensors = DecodeRuns(in, request.bulk.size());
+  if (!in.ok() || transfer.tensors.empty())
+    return MalformedFrame(FrameType::kFetch);
+
+  const bool has_landed = transfer.lane == kNoLane;
+  SetMoved(request, transfer.tensors, has_landed);
+  if (has_landed) {
+    Resume(request);
+    return absl::OkStatus();
+  }
   ++request.fetches;
   const Route* route = lanes_.RouteOf(transfer.lane);
-  if (route == nullptr) return absl::OkStatus();
-
-  // Runs of tensors, each as the gap before it and its length.
-  size_t tensor = 0;
-  for (uint64_t runs = in.NumberUpTo(request.bulk.size()); runs > 0; --runs) {
-    tensor += in.NumberUpTo(request.bulk.size() - tensor);
-    const size_t end = tensor + in.NumberUpTo(request.bulk.size() - tensor);
-    for (; tensor < end; ++tensor) {
-      if (request.bulk[tensor].device != route->source) in.Reject();
-      transfer.tensors.push_back(tensor);
-      transfer.segments.push_back(request.bulk[tensor].memory);
-      if (request.moved[tensor]) --request.moved_count;
-      request.moved[tensor] = false;
-    }
+  if (route == nullptr) return absl::OkStatus();  // The peer will hear why.
+  for (const uint32_t tensor : transfer.tensors) {
+    if (request.bulk[tensor].device != route->source) in.Reject();
+    transfer.segments.push_back(request.bulk[tensor].memory);
   }
-  if (!in.ok() || transfer.tensors.empty() || lanes_.HasTransfer(transfer.id)) {
+  if (!in.ok() || lanes_.HasTransfer(transfer.id))
     return MalformedFrame(FrameType::kFetch);
-  }
   transfer.request = &request;
   lanes_.Start(std::move(transfer));
   return absl::OkStatus();

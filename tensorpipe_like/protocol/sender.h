@@ -27,6 +27,7 @@ class Sender final : public Direction {
 
   // Handles a frame from the peer's receiver.
   absl::Status OnFrame(const Frame& frame);
+  void OnPeerProbed();
 
   // Says whether it did anything.
   bool Advance() {
@@ -46,8 +47,8 @@ class Sender final : public Direction {
   // Every committed message has an id below this.
   uint64_t committed_end() const { return committed_end_; }
 
-  // Changes whenever a send gets on.
-  uint64_t activity() const { return next_id_ + messages_; }
+  // Changes whenever a send gets on, or is the first after a pause.
+  uint64_t activity() const { return busy_spells_ + next_id_ + messages_; }
 
   // What the oldest send waits for. Not if empty().
   const char* DescribeWait() const;
@@ -74,6 +75,7 @@ class Sender final : public Direction {
   CreditWindow credit_;
   uint64_t next_id_ = 0;
   uint64_t committed_end_ = 0;
+  uint64_t busy_spells_ = 0;
 
   // The peer may open lanes from these only, so it cannot wake other devices.
   std::vector<Device> sources_ = {Device::Cpu()};

@@ -103,6 +103,7 @@ void Session::Close(Completion* completion) {
     return;
   }
   if (completion != nullptr) closers_.push_back(completion);
+  if (!closing_) Poll();  // What has come counts as held.
   CloseLocally("closed here");
   if (connected()) SendStop();
   Advance();
@@ -214,7 +215,8 @@ absl::Status Session::OnFrame(const Frame& frame) {
       ++heartbeats_read_;
       return absl::OkStatus();
     case FrameType::kProbed:
-      peer_probed_ = true;
+      if (std::exchange(peer_probed_, true)) break;
+      sender_.OnPeerProbed();
       return absl::OkStatus();
     case FrameType::kStop:
       return OnStop(frame);
@@ -223,8 +225,12 @@ absl::Status Session::OnFrame(const Frame& frame) {
       peer_ended_ = true;
       receiver_.OnSenderGone(PeerClosed());
       return absl::OkStatus();
-    case FrameType::kHello:
-      break;
+    case FrameType::kHello: {
+      // The listener gave up while the confirmation was on its way.
+      if (peer_probed_) break;
+      TPL_ASSIGN_OR_RETURN(const Hello hello, DecodeHello(frame.body));
+      return RefusalError(hello);
+    }
   }
   return MalformedFrame(frame.type);
 }
@@ -301,7 +307,8 @@ void Session::SendStop() {
 void Session::Disconnect(const absl::Status& reason) {
   if (!connected()) return;
   disconnected_ = reason;
-  state_.Update(reason);
+  // A peer that began to close and did not finish has not closed cleanly.
+  if (!closing_ && !peer_ended_) state_ = reason;
   tick_.reset();
   sender_.lanes().CloseAll();
   receiver_.lanes().CloseAll();

@@ -17,9 +17,11 @@ namespace tensorpipe_like::runtime {
 //   bool HoldsUserObjects() const;    Whether TakeResult() has any to give up.
 
 template <typename C, typename State, typename... Arguments>
-typename C::Result RunCall(const std::shared_ptr<State>& state,
+typename C::Result RunCall(const std::shared_ptr<State>& handle,
                            const Limits& limits, Arguments&&... arguments) {
-  if (absl::Status status = CheckHandle(state); !status.ok()) return status;
+  if (absl::Status status = CheckHandle(handle); !status.ok()) return status;
+  // The handle may be destroyed while this thread is blocked.
+  const std::shared_ptr<State> state = handle->shared_from_this();
   C call(*state, std::forward<Arguments>(arguments)...);
   return call.TakeResult(call.Run(limits));
 }

@@ -27,10 +27,9 @@ absl::Status Call::Run(const Limits& limits, bool even_in_callback) {
     } else {
       Begin();
     }
-    if (!completed_ &&
-        !engine_.Await(completed_, DeadlineAfter(limits.timeout))) {
+    if (!completed_ && !Await(completed_, limits.timeout)) {
       TimeOut(limits.timeout);
-      engine_.Await(completed_, kNever);
+      Await(completed_, absl::InfiniteDuration());
     }
   }
   on_stop_.reset();
@@ -44,7 +43,7 @@ void Call::Launch(const std::shared_ptr<Call>& call, const Limits& limits) {
   Engine& engine = call->engine_;
   const std::lock_guard lock(engine);
   call->self_ = call;
-  if (call->kind_ == Kind::kTransfer) engine.CountTransfers(+1);
+  if (call->kind_ == Kind::kUrgent) engine.CountUrgentCalls(+1);
   call->Begin();
   if (!call->completed_ && limits.timeout != absl::InfiniteDuration()) {
     call->timer_ = engine.loop().After(
@@ -70,8 +69,7 @@ bool Call::WaitFor(absl::Duration timeout) {
   const std::lock_guard lock(engine_);
   if (DoneLocked()) return true;
   return !engine_.InCallback() &&
-         engine_.Await(engine_.manual() ? completed_ : delivered_,
-                       DeadlineAfter(timeout));
+         Await(engine_.manual() ? completed_ : delivered_, timeout);
 }
 
 absl::Status Call::Wait() {
@@ -92,7 +90,7 @@ void Call::Complete(absl::Status status) {
   engine_.Announce(completed_);
   if (self_ == nullptr) return;
 
-  if (kind_ == Kind::kTransfer) engine_.CountTransfers(-1);
+  if (kind_ == Kind::kUrgent) engine_.CountUrgentCalls(-1);
   std::shared_ptr<Call> self = std::move(self_);
   if (HasDelivery() || on_stop_.has_value()) {
     engine_.Post(std::move(self));
@@ -108,6 +106,10 @@ void Call::Begin() {
   Start(cancelled_early_ ? Cancelled() : absl::OkStatus());
   // Cancelled, it need not wait for its turn.
   if (cancelled_early_ && !completed_) Interrupt(Cancelled());
+}
+
+bool Call::Await(const bool& flag, absl::Duration timeout) {
+  return engine_.Await(flag, DeadlineAfter(timeout), kind_ == Kind::kPatient);
 }
 
 void Call::TimeOut(absl::Duration timeout) {

@@ -51,9 +51,9 @@ class Call : public protocol::Completion {
   void Complete(absl::Status status) final;
 
  protected:
-  // A transfer keeps the background thread at work while it is pending. Other
-  // calls can wait for it to take over in its own time.
-  enum class Kind { kTransfer, kOther };
+  // A patient call can wait a few milliseconds for the background thread. So it
+  // does not take the loop from callers that are in a hurry.
+  enum class Kind { kUrgent, kPatient };
 
   Call(Engine& engine, Kind kind) : engine_(engine), kind_(kind) {}
 
@@ -69,6 +69,7 @@ class Call : public protocol::Completion {
   virtual void Deliver() {}
   virtual bool HasDelivery() const { return false; }
 
+  bool blocking() const { return self_ == nullptr; }  // Until it completes.
   const absl::Status& status() const { return status_; }
 
   // What the call does, for its errors: "the send".
@@ -83,6 +84,7 @@ class Call : public protocol::Completion {
   };
 
   void Begin();
+  bool Await(const bool& flag, absl::Duration timeout);
   void TimeOut(absl::Duration timeout);
   absl::Status Cancelled() const;
   bool DoneLocked() const;

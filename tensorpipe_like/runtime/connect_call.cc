@@ -1,5 +1,6 @@
 #include "tensorpipe_like/runtime/connect_call.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -9,6 +10,8 @@
 
 namespace tensorpipe_like::runtime {
 namespace {
+
+constexpr absl::Duration kUpgradePatience = absl::Seconds(10);
 
 absl::Status NoPath(const std::string& message) {
   return MakeError(absl::StatusCode::kFailedPrecondition, Cause::kNoPath,
@@ -20,8 +23,7 @@ absl::Status CheckAnswer(const absl::StatusOr<Dialer::Answer>& answer) {
   TPL_RETURN_IF_ERROR(answer.status());
   TPL_RETURN_IF_ERROR(protocol::CommonVersion(answer->hello).status());
   if (answer->hello.refusal.empty()) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      absl::StrCat("the listener refused: ", answer->hello.refusal));
+  return protocol::RefusalError(answer->hello);
 }
 
 // Whether both this side and the listener allow a transport.
@@ -36,7 +38,7 @@ absl::Status CheckAllowed(const TransportEntry& transport,
 
 ConnectCall::ConnectCall(ContextState& context, std::string_view url,
                          const ConnectOptions& options)
-    : Call(context.engine(), Kind::kTransfer),
+    : Call(context.engine(), Kind::kUrgent),
       context_(context),
       url_text_(url),
       wait_for_listener_(options.wait_for_listener),
@@ -58,7 +60,9 @@ void ConnectCall::Start(const absl::Status& early_error) {
 
   context_.Add(*this, nullptr);
   dialer_ = std::make_unique<Dialer>(
-      context_.loop(), url_, context_.MakeHello(), wait_for_listener_,
+      context_.loop(),
+      Dialer::Plan{url_, context_.MakeHello(), context_.options().peer_timeout,
+                   wait_for_listener_},
       [this](absl::StatusOr<Dialer::Answer> answer) {
         OnAnswer(std::move(answer));
       });
@@ -74,8 +78,11 @@ void ConnectCall::OnAnswer(absl::StatusOr<Dialer::Answer> answer) {
   const absl::Status status = CheckAnswer(answer);
   if (!status.ok()) return Finish(status);
   first_ = *std::move(answer);
-  // Nothing more comes on it until it is confirmed.
-  first_->stream->connection->SetWakeHandler([] {});
+  // Until the confirmation, a listener speaks again only to give up.
+  first_->greeter->SetHandler(
+      [this](const absl::StatusOr<protocol::Hello>& hello) {
+        Finish(hello.ok() ? protocol::RefusalError(*hello) : hello.status());
+      });
   TryNextUpgrade();
 }
 
@@ -97,9 +104,13 @@ absl::Status ConnectCall::StartUpgrade(const TransportEntry& transport) {
   if (offer == nullptr) return NoPath("the listener does not offer it");
   protocol::Hello greeting = context_.MakeHello();
   greeting.token = first_->hello.token;
+  // The listener must still be waiting when this side falls back.
+  const absl::Duration patience =
+      std::min({kUpgradePatience, greeting.peer_timeout,
+                first_->hello.peer_timeout / 2});
   dialer_ = std::make_unique<Dialer>(
-      context_.loop(), Url{&transport, offer->address}, std::move(greeting),
-      /*persist=*/false,
+      context_.loop(),
+      Dialer::Plan{{&transport, offer->address}, std::move(greeting), patience},
       [this, &transport](absl::StatusOr<Dialer::Answer> answer) {
         const absl::Status status = CheckAnswer(answer);
         if (status.ok()) return Confirm(transport, *std::move(answer));
@@ -123,13 +134,12 @@ void ConnectCall::Confirm(const TransportEntry& transport,
     absl::StrAppend(&confirmation.refusal, transport.name, ": ",
                     allowed.message());
   }
-  answer.stream->writer.Write(protocol::FrameType::kHello,
-                              EncodeHello(confirmation), {});
+  answer.greeter->Send(confirmation);
   if (!confirmation.refusal.empty())
     return Finish(NoPath(confirmation.refusal));
 
   pipe_ = PipeState::Create(context_,
-                            {.stream = std::move(answer.stream),
+                            {.stream = answer.greeter->Release(),
                              .paths = *paths_,
                              .transport = transport.name,
                              .refused_transports = std::move(refused_),

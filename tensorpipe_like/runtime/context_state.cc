@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <mutex>
@@ -19,8 +20,10 @@ namespace {
 
 constexpr size_t kMaxNameBytes = 1024;
 
-// Helper threads get this long to free what they were given.
-constexpr absl::Duration kHelperPatience = absl::Seconds(5);
+// Helper threads get what is left of a close's timeout, within these bounds, to
+// free what they were given. One may be stuck in a name lookup.
+constexpr std::chrono::milliseconds kLeastHelperPatience(100);
+constexpr std::chrono::seconds kMostHelperPatience(5);
 
 absl::Status CheckOptions(const ContextOptions& options) {
   const auto require = [](bool holds, const char* rule) {
@@ -61,7 +64,7 @@ Registry<Backend> NewRegistry() {
 class ContextState::CloseCall final : public Call {
  public:
   explicit CloseCall(ContextState& context)
-      : Call(context.engine(), Kind::kOther), context_(context) {}
+      : Call(context.engine(), Kind::kPatient), context_(context) {}
 
  private:
   const char* name() const override { return "the close"; }
@@ -121,6 +124,7 @@ absl::Status ContextState::Close(const CloseOptions& options,
                                  bool polled_later) {
   // A callback that runs below may drop the handle.
   const std::shared_ptr<ContextState> self = shared_from_this();
+  const Time deadline = DeadlineAfter(options.timeout);
   absl::Status result =
       CloseCall(*this).Run(Limits(options), /*even_in_callback=*/true);
   {
@@ -128,14 +132,15 @@ absl::Status ContextState::Close(const CloseOptions& options,
     copier_.reset();
     self_.reset();
   }
-  engine_->Stop(kHelperPatience, polled_later);
+  engine_->Stop(
+      std::clamp<Clock::duration>(deadline - Clock::now(), kLeastHelperPatience,
+                                  kMostHelperPatience),
+      polled_later);
   return result;
 }
 
 absl::Status ContextState::CheckOpen() const {
-  if (!closing_) return absl::OkStatus();
-  return MakeError(absl::StatusCode::kCancelled, Cause::kClosed,
-                   "the context is closed");
+  return closing_ ? ContextClosedError() : absl::OkStatus();
 }
 
 void ContextState::Add(Member& member, std::shared_ptr<void> keep_alive) {

@@ -15,22 +15,19 @@ constexpr absl::Duration kLongestPause = absl::Milliseconds(250);
 
 }  // namespace
 
-Dialer::Dialer(EventLoop& loop, Url url, protocol::Hello greeting, bool persist,
-               Handler handler)
+Dialer::Dialer(EventLoop& loop, Plan plan, Handler handler)
     : loop_(loop),
-      url_(std::move(url)),
-      greeting_(std::move(greeting)),
-      persist_(persist),
+      plan_(std::move(plan)),
       handler_(std::move(handler)),
       next_step_(loop.After(absl::ZeroDuration(), [this] { StartRound(); })) {}
 
 void Dialer::StartRound() {
-  const std::shared_ptr<Transport>& transport = url_.transport->backend;
-  if (!transport->NeedsLookup(url_.address)) {
-    return OnAddresses(std::vector{url_.address});
+  const std::shared_ptr<Transport>& transport = plan_.url.transport->backend;
+  if (!transport->NeedsLookup(plan_.url.address)) {
+    return OnAddresses(std::vector{plan_.url.address});
   }
   next_step_ = loop_.Offload(
-      [transport, address = url_.address] {
+      [transport, address = plan_.url.address] {
         return transport->Lookup(address);
       },
       [this](absl::StatusOr<std::vector<std::string>> addresses) {
@@ -52,18 +49,24 @@ void Dialer::TryNextAddress() {
   next_step_.reset();
   while (next_address_ < addresses_.size()) {
     const std::string& address = addresses_[next_address_++];
-    auto connection = url_.transport->backend->Connect({loop_, address});
+    auto connection = plan_.url.transport->backend->Connect({loop_, address});
     if (!connection.ok()) {
       NoteError(address, connection.status());
       continue;
     }
-    const auto attempt = attempts_.emplace(attempts_.end());
-    *attempt = std::make_unique<protocol::Greeter>(
+    const auto attempt = attempts_.insert(attempts_.end(), {address});
+    attempt->greeter = std::make_unique<protocol::Greeter>(
         loop_, *std::move(connection),
-        [this, attempt, address](absl::StatusOr<protocol::Hello> reply) {
-          OnReply(attempt, address, std::move(reply));
+        [this, attempt](absl::StatusOr<protocol::Hello> reply) {
+          OnReply(attempt, std::move(reply));
         });
-    (*attempt)->Send(greeting_);
+    attempt->greeter->Send(plan_.greeting);
+    attempt->deadline = loop_.After(plan_.patience, [this, attempt] {
+      OnReply(attempt,
+              MakeError(absl::StatusCode::kUnavailable, Cause::kPeerSilent,
+                        absl::StrCat("no answer within ",
+                                     absl::FormatDuration(plan_.patience))));
+    });
     if (next_address_ < addresses_.size()) {
       next_step_ = loop_.After(kHeadStart, [this] { TryNextAddress(); });
     }
@@ -72,18 +75,20 @@ void Dialer::TryNextAddress() {
   if (attempts_.empty()) EndRound();
 }
 
-void Dialer::OnReply(Attempts::iterator attempt, const std::string& address,
+void Dialer::OnReply(Attempts::iterator attempt,
                      absl::StatusOr<protocol::Hello> reply) {
-  if (reply.ok())
-    return Finish(Answer{(*attempt)->Release(), *std::move(reply)});
+  if (reply.ok()) {
+    return Finish(Answer{std::move(attempt->greeter), *std::move(reply)});
+  }
+  NoteError(attempt->address, reply.status());
   attempts_.erase(attempt);
-  NoteError(address, reply.status());
   TryNextAddress();
 }
 
 void Dialer::NoteError(const std::string& address, const absl::Status& error) {
-  const absl::Status named =
-      address == url_.address ? error : Annotate(error, Printable(address));
+  const absl::Status named = address == plan_.url.address
+                                 ? error
+                                 : Annotate(error, Printable(address));
   if (round_error_.ok()) {
     round_error_ = named;
     return;
@@ -98,7 +103,7 @@ void Dialer::NoteError(const std::string& address, const absl::Status& error) {
 
 void Dialer::EndRound() {
   last_error_ = round_error_;
-  if (!persist_ || !absl::IsUnavailable(last_error_))
+  if (!plan_.persist || !absl::IsUnavailable(last_error_))
     return Finish(last_error_);
   next_step_ = loop_.After(pause_, [this] { StartRound(); });
   pause_ = std::min(2 * pause_, kLongestPause);

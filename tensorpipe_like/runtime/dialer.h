@@ -18,36 +18,44 @@ namespace tensorpipe_like::runtime {
 class Dialer {
  public:
   struct Answer {
-    std::unique_ptr<protocol::FrameStream> stream;
+    std::unique_ptr<protocol::Greeter> greeter;  // It needs a new handler.
     protocol::Hello hello;
   };
 
   // Called once, later. It may destroy the dialer.
   using Handler = std::function<void(absl::StatusOr<Answer>)>;
 
-  // With `persist`, it starts again whenever nobody seems to be there.
-  Dialer(EventLoop& loop, Url url, protocol::Hello greeting, bool persist,
-         Handler handler);
+  struct Plan {
+    Url url;
+    protocol::Hello greeting;
+    absl::Duration patience;  // For the answer from one address.
+    bool persist = false;     // Start again whenever nobody seems to be there.
+  };
+
+  Dialer(EventLoop& loop, Plan plan, Handler handler);
 
   // Why the last round failed, if one has.
   const absl::Status& last_error() const { return last_error_; }
 
  private:
-  using Attempts = std::list<std::unique_ptr<protocol::Greeter>>;
+  struct Attempt {
+    std::string address;
+    std::unique_ptr<protocol::Greeter> greeter = {};
+    std::unique_ptr<Watch> deadline = {};
+  };
+  using Attempts = std::list<Attempt>;
 
   void StartRound();
   void OnAddresses(absl::StatusOr<std::vector<std::string>> addresses);
   void TryNextAddress();
-  void OnReply(Attempts::iterator attempt, const std::string& address,
+  void OnReply(Attempts::iterator attempt,
                absl::StatusOr<protocol::Hello> reply);
   void NoteError(const std::string& address, const absl::Status& error);
   void EndRound();
   void Finish(absl::StatusOr<Answer> result);
 
   EventLoop& loop_;
-  const Url url_;
-  const protocol::Hello greeting_;
-  const bool persist_;
+  const Plan plan_;
   Handler handler_;
 
   std::vector<std::string> addresses_;

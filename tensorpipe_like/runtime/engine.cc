@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tensorpipe_like/runtime/handles.h"
 #include "tensorpipe_like/runtime/thread.h"
 #include "tensorpipe_like/status_macros.h"
 
@@ -20,6 +21,10 @@ constexpr std::chrono::microseconds kYieldAfter(10);
 // While callers keep driving, the background thread is not woken each time that
 // one leaves. It looks this often whether they have stopped.
 constexpr std::chrono::milliseconds kStandbyPeriod(2);
+
+// A patient caller looks this often whether the background thread is held up in
+// a callback, which might be waiting for that very caller.
+constexpr std::chrono::milliseconds kPatience(250);
 
 // Waits on `condition`. False once the deadline has passed.
 bool WaitUntil(std::condition_variable_any& condition, Engine& engine,
@@ -64,7 +69,7 @@ void Engine::Turn(Bell& bell, Time deadline, Done done) {
   const bool worked = loop_.Step();
   retired_.clear();
   const Time now = loop_.now();
-  if (worked) last_work_ = now;
+  if (worked || last_work_ == Time()) last_work_ = now;
   if (done() || now >= deadline) return;
   if (!loop_.busy()) {
     SleepOn(bell, std::min(deadline, loop_.NextDeadline()), loop_.fd());
@@ -87,55 +92,63 @@ void Engine::SleepOn(Bell& bell, Time deadline, int other_fd) {
   bell.Disarm();
 }
 
-bool Engine::Await(const bool& flag, Time deadline) {
-  if (flag) return true;
-  while (!flag && (driver_flag_ != nullptr || stopped_)) {
-    if (Clock::now() >= deadline) return false;
-    WaitAside(flag, deadline);
-  }
-  if (flag) {
-    // This thread may have been woken to drive.
-    if (driver_flag_ == nullptr && !waiters_.empty()) {
-      waiters_.front()->woken.notify_one();
+bool Engine::Await(const bool& flag, Time deadline, bool patient) {
+  patient &= !manual_;
+  while (!flag) {
+    if (driver_flag_ == nullptr && !stopped_ && (!patient || in_callback_)) {
+      Drive(flag, deadline, patient);
+    } else {
+      WaitAside(flag, deadline, patient);
     }
-    return true;
+    if (!flag && Clock::now() >= deadline) break;
   }
-  StartDriving(flag);
-  do {
-    Turn(driver_bell_, deadline, [&flag] { return flag; });
-  } while (!flag && !stopped_ && loop_.now() < deadline);
-  StopDriving();
-  return flag || (stopped_ && Await(flag, deadline));
+  return flag;
 }
 
-void Engine::WaitAside(const bool& flag, Time deadline) {
-  Waiter waiter = {&flag, {}};
+void Engine::Drive(const bool& flag, Time deadline, bool patient) {
+  driver_flag_ = &flag;
+  drives_.store(drives_.load(std::memory_order_relaxed) + 1,
+                std::memory_order_relaxed);
+  last_work_ = {};
+  // An owner that sleeps on the loop would be woken by every event.
+  if (owner_sleeps_on_loop_) owner_bell_.Ring();
+
+  const auto done = [&] { return flag || (patient && !in_callback_); };
+  do {
+    Turn(driver_bell_, deadline, done);
+  } while (!done() && !stopped_ && loop_.now() < deadline);
+
+  driver_flag_ = nullptr;
+  const bool passed_on = PassOnDriving();
+  if (!owner_on_standby_ || (urgent_async_calls_ > 0 && !passed_on)) {
+    owner_bell_.Ring();
+  }
+}
+
+void Engine::WaitAside(const bool& flag, Time deadline, bool patient) {
+  Waiter waiter = {&flag, patient, {}};
   waiters_.push_back(&waiter);
-  WaitUntil(waiter.woken, *this, deadline);
+  WaitUntil(waiter.woken, *this,
+            patient ? std::min(deadline, Clock::now() + kPatience) : deadline);
   std::erase(waiters_, &waiter);
+  // It may have been woken to drive, and will not.
+  if (driver_flag_ == nullptr && (flag || Clock::now() >= deadline))
+    PassOnDriving();
+}
+
+bool Engine::PassOnDriving() {
+  const auto next =
+      std::find_if(waiters_.begin(), waiters_.end(),
+                   [](const Waiter* each) { return !each->patient; });
+  if (next == waiters_.end()) return false;
+  (*next)->woken.notify_one();
+  return true;
 }
 
 void Engine::Announce(const bool& flag) {
   if (driver_flag_ == &flag) driver_bell_.Ring();
   for (Waiter* waiter : waiters_) {
     if (waiter->flag == &flag) waiter->woken.notify_one();
-  }
-}
-
-void Engine::StartDriving(const bool& flag) {
-  driver_flag_ = &flag;
-  drives_.store(drives_.load(std::memory_order_relaxed) + 1,
-                std::memory_order_relaxed);
-  last_work_ = Clock::now();
-  // An owner that sleeps on the loop would be woken by every event.
-  if (owner_sleeps_on_loop_) owner_bell_.Ring();
-}
-
-void Engine::StopDriving() {
-  driver_flag_ = nullptr;
-  if (!waiters_.empty()) waiters_.front()->woken.notify_one();
-  if (!owner_on_standby_ || (async_transfers_ > 0 && waiters_.empty())) {
-    owner_bell_.Ring();
   }
 }
 
@@ -264,6 +277,8 @@ absl::StatusOr<int> Engine::Poll(absl::Duration timeout) {
   int count = RunCallbacks();
   while (stopped_ && !due_.empty()) count += RunCallbacks();
   LeaveOwnership();
+  if (stopped_ && count == 0) return ContextClosedError();
+  mutex_.LetOthersIn();  // The caller may be polling without a pause.
   return count;
 }
 
@@ -271,7 +286,7 @@ absl::StatusOr<int> Engine::GetPollFd() {
   TPL_RETURN_IF_ERROR(CheckPollable());
   const std::lock_guard lock(*this);
   if (!poll_fd_.has_value()) {
-    if (stopped_) return absl::FailedPreconditionError("the context is closed");
+    if (stopped_) return ContextClosedError();
     TPL_ASSIGN_OR_RETURN(poll_fd_,
                          PollFd::Create({loop_.fd(), owner_bell_.fd()}));
     if (owner_ == std::thread::id()) ArmPollFd();
@@ -295,7 +310,7 @@ void Engine::ArmPollFd() {
   if (has_work || !due_.empty()) owner_bell_.Ring();
 }
 
-void Engine::Stop(absl::Duration patience, bool polled_later) {
+void Engine::Stop(Clock::duration patience, bool polled_later) {
   std::unique_lock lock(*this);
   std::shared_ptr<WorkerPool> workers;
   if (!std::exchange(stopped_, true)) workers = loop_.Close();
@@ -314,7 +329,7 @@ void Engine::Stop(absl::Duration patience, bool polled_later) {
   }
   lock.unlock();
   if (thread.joinable()) thread.join();
-  if (workers != nullptr) workers->Stop(Clock::now() + ToClock(patience));
+  if (workers != nullptr) workers->Stop(Clock::now() + patience);
 }
 
 }  // namespace tensorpipe_like::runtime

@@ -50,8 +50,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
   }
 
   // Works or sleeps until `flag` is set or the deadline passes, and returns the
-  // flag. Whoever sets it calls Announce().
-  bool Await(const bool& flag, Time deadline);
+  // flag. Whoever sets it calls Announce(). A `patient` caller leaves the work
+  // to the background thread if it can.
+  bool Await(const bool& flag, Time deadline, bool patient);
   void Announce(const bool& flag);
 
   // Queues a completed call for its callback.
@@ -63,7 +64,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
     retired_.push_back(std::move(object));
   }
 
-  void CountTransfers(int change) { async_transfers_ += change; }
+  void CountUrgentCalls(int change) { urgent_async_calls_ += change; }
 
   // These take the lock themselves.
   absl::StatusOr<int> Poll(absl::Duration timeout);
@@ -72,11 +73,12 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // Once every call has completed and every watch is gone: closes the loop, and
   // sees the remaining callbacks run. Later ones get a thread of their own,
   // unless `polled_later`. It takes the lock itself.
-  void Stop(absl::Duration patience, bool polled_later);
+  void Stop(Clock::duration patience, bool polled_later);
 
  private:
   struct Waiter {
     const bool* flag;
+    bool patient;
     std::condition_variable_any woken;
   };
 
@@ -85,9 +87,11 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void Turn(Bell& bell, Time deadline, Done done);
   void SleepOn(Bell& bell, Time deadline, int other_fd);
 
-  void StartDriving(const bool& flag);
-  void StopDriving();
-  void WaitAside(const bool& flag, Time deadline);
+  void Drive(const bool& flag, Time deadline, bool patient);
+  void WaitAside(const bool& flag, Time deadline, bool patient);
+
+  // Wakes a blocked caller to drive, and says whether there was one.
+  bool PassOnDriving();
 
   bool BecomeOwner(Time deadline);
   void LeaveOwnership();
@@ -103,7 +107,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   const ForkDetector fork_detector_;
   FairMutex mutex_;
   Loop loop_;
-  Time last_work_;
+  Time last_work_;  // Zero for "at the next step".
 
   const bool* driver_flag_ =
       nullptr;  // What the driver awaits, if there is one.
@@ -120,7 +124,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::vector<std::shared_ptr<Call>> due_;
   std::vector<std::shared_ptr<Call>> running_;
   std::vector<std::shared_ptr<void>> retired_;
-  int async_transfers_ = 0;
+  int urgent_async_calls_ = 0;
 
   std::thread thread_;
   bool has_thread_ = false;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "tensorpipe_like/cause.h"
 #include "tensorpipe_like/listener.h"
 #include "tensorpipe_like/operation.h"
 #include "tensorpipe_like/pipe.h"
@@ -16,6 +17,11 @@ namespace tensorpipe_like::runtime {
 inline absl::Status EmptyHandleError() {
   return absl::FailedPreconditionError(
       "this handle is empty: it was default-made or has been moved from");
+}
+
+inline absl::Status ContextClosedError() {
+  return MakeError(absl::StatusCode::kCancelled, Cause::kClosed,
+                   "the context is closed");
 }
 
 inline absl::Status ForkError() {

@@ -1,10 +1,13 @@
 #include "tensorpipe_like/runtime/io_loop.h"
 
+#include <sys/eventfd.h>
 #include <uv.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "tensorpipe_like/text.h"
+#include "tensorpipe_like/unique_fd.h"
 
 namespace tensorpipe_like::runtime {
 namespace {
@@ -36,30 +39,47 @@ struct Handle {
   absl::AnyInvocable<void()> callback;
 };
 
-class UvTimer final : public Watch {
+// libuv aborts when it closes a descriptor below 3, so it must not get one.
+std::vector<UniqueFd> OccupyStandardFds() {
+  std::vector<UniqueFd> placeholders;
+  while (true) {
+    UniqueFd fd(eventfd(0, EFD_CLOEXEC));
+    if (!fd.valid() || fd.get() > STDERR_FILENO) return placeholders;
+    placeholders.push_back(std::move(fd));
+  }
+}
+
+}  // namespace
+
+class IoLoop::UvTimer final : public Watch {
  public:
-  UvTimer(uv_loop_t& loop, absl::Duration delay,
-          absl::AnyInvocable<void()> callback) {
+  UvTimer(IoLoop& loop, absl::Duration delay, absl::AnyInvocable<void()> on_due)
+      : callback(std::move(on_due)), loop_(loop) {
     auto handle = std::make_unique<Handle<uv_timer_t>>();
-    handle->callback = std::move(callback);
-    uv_timer_init(&loop, &handle->uv);
+    handle->callback = [this] { loop_.due_.push_back(this); };
+    uv_timer_init(loop.uv_.get(), &handle->uv);
     handle_ = Handle<uv_timer_t>::Adopt(std::move(handle));
 
     // libuv's clock drops the fraction of a millisecond, so add one.
     const auto wait =
         std::chrono::ceil<std::chrono::milliseconds>(ToClock(delay));
-    uv_update_time(&loop);
+    uv_update_time(loop.uv_.get());
     uv_timer_start(
         &handle_->uv,
         [](uv_timer_t* timer) { Handle<uv_timer_t>::Of(timer).callback(); },
         wait.count() == 0 ? 0 : wait.count() + 1, 0);
   }
+  ~UvTimer() override {
+    std::replace(loop_.due_.begin(), loop_.due_.end(), this,
+                 static_cast<UvTimer*>(nullptr));
+  }
+
+  absl::AnyInvocable<void()> callback;
 
  private:
+  IoLoop& loop_;
   Handle<uv_timer_t>::Open handle_;
 };
-
-}  // namespace
 
 class IoLoop::UvFdWatch final : public FdWatch {
  public:
@@ -90,6 +110,7 @@ class IoLoop::UvFdWatch final : public FdWatch {
 };
 
 absl::StatusOr<std::unique_ptr<IoLoop>> IoLoop::Create() {
+  const std::vector<UniqueFd> placeholders = OccupyStandardFds();
   auto uv = std::make_unique<uv_loop_t>();
   if (const int error = uv_loop_init(uv.get()); error != 0) {
     return ErrnoError(-error, "cannot make an event loop");
@@ -120,12 +141,19 @@ absl::StatusOr<std::unique_ptr<FdWatch>> IoLoop::WatchFd(
 
 std::unique_ptr<Watch> IoLoop::After(absl::Duration delay,
                                      absl::AnyInvocable<void()> callback) {
-  return std::make_unique<UvTimer>(*uv_, delay, std::move(callback));
+  return std::make_unique<UvTimer>(*this, delay, std::move(callback));
 }
 
 void IoLoop::Run() {
   changed_ = false;
   uv_run(uv_.get(), UV_RUN_NOWAIT);
+}
+
+void IoLoop::FireTimers() {
+  for (UvTimer* const timer : due_) {
+    if (timer != nullptr) std::exchange(timer->callback, nullptr)();
+  }
+  due_.clear();
 }
 
 int IoLoop::fd() const { return uv_backend_fd(uv_.get()); }

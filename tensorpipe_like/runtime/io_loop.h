@@ -2,6 +2,7 @@
 #define TENSORPIPE_LIKE_RUNTIME_IO_LOOP_H_
 
 #include <memory>
+#include <vector>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
@@ -26,8 +27,12 @@ class IoLoop {
   std::unique_ptr<Watch> After(absl::Duration delay,
                                absl::AnyInvocable<void()> callback);
 
-  // Runs the callbacks that are due.
+  // Runs the descriptors' callbacks, and notes which timers are due.
   void Run();
+
+  // Runs those timers. Call it after the work that Run() has uncovered, so that
+  // nothing times out whose result was there in time.
+  void FireTimers();
 
   // Whether a watch has changed since Run() began. Until the next Run(), fd()
   // may then miss events.
@@ -38,8 +43,10 @@ class IoLoop {
 
  private:
   class UvFdWatch;
+  class UvTimer;
 
   std::unique_ptr<uv_loop_s> uv_;
+  std::vector<UvTimer*> due_;  // Null for one that has been destroyed.
   bool changed_ = true;
 };
 

@@ -21,7 +21,8 @@ class AcceptCall;
 
 // What a Listener refers to: the listening side of handshakes, and the pipes
 // that wait to be accepted. Create() and the const methods need no lock.
-class ListenerState final : public Member {
+class ListenerState final : public Member,
+                            public std::enable_shared_from_this<ListenerState> {
  public:
   static absl::StatusOr<std::shared_ptr<ListenerState>> Create(
       ContextState& context, std::string_view url,
@@ -81,7 +82,7 @@ class AcceptCall : public Call {
   using Result = absl::StatusOr<Pipe>;
 
   explicit AcceptCall(ListenerState& listener)
-      : Call(listener.engine(), Kind::kOther), listener_(listener) {}
+      : Call(listener.engine(), Kind::kPatient), listener_(listener) {}
 
   void Give(std::shared_ptr<PipeState> pipe);
 

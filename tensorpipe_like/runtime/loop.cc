@@ -110,12 +110,14 @@ bool Loop::Step() {
   stepping_ = true;
   needs_step_ = false;
   now_ = Clock::now();
-  if (now_ >= next_io_ || io_->changed()) {
+  const bool does_io = now_ >= next_io_ || io_->changed();
+  if (does_io) {
     io_->Run();
     next_io_ = now_ + kIoInterval;
   }
   bool worked = !fences_.empty() && CheckFences();
   worked |= RunPollers();
+  if (does_io) io_->FireTimers();
   stepping_ = false;
   return worked;
 }

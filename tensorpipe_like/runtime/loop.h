@@ -26,8 +26,8 @@ class Loop final : public EventLoop {
   // stops the returned pool, without the lock.
   std::shared_ptr<WorkerPool> Close();
 
-  // Looks at descriptors and timers if it is time, then at the awake pollers
-  // and the fences. Never blocks. Says whether it found work.
+  // Looks at the fences and the awake pollers, and now and then at descriptors
+  // and timers. Never blocks. Says whether it found work.
   bool Step();
 
   // Makes the next step look at descriptors and timers.

@@ -8,8 +8,9 @@ void Operation::Cancel() const {
   if (state_ != nullptr) state_->Cancel();
 }
 
+// These hold a copy, since the callback may destroy the handle.
 absl::Status Operation::Wait() const {
-  if (state_ != nullptr) return state_->Wait();
+  if (state_ != nullptr) return std::shared_ptr(state_)->Wait();
   return absl::FailedPreconditionError(
       "this operation is empty, or was started on a handle that is empty or "
       "was "
@@ -17,7 +18,7 @@ absl::Status Operation::Wait() const {
 }
 
 bool Operation::WaitFor(absl::Duration timeout) const {
-  return state_ == nullptr || state_->WaitFor(timeout);
+  return state_ == nullptr || std::shared_ptr(state_)->WaitFor(timeout);
 }
 
 bool Operation::done() const { return state_ == nullptr || state_->done(); }

@@ -11,7 +11,7 @@ namespace tensorpipe_like::runtime {
 using ReceiveKind = protocol::ReceiveRequest::Kind;
 
 SendCall::SendCall(PipeState& pipe, Form form, const Message& message)
-    : Call(pipe.engine(), Kind::kTransfer), pipe_(pipe), form_(form) {
+    : Call(pipe.engine(), Kind::kUrgent), pipe_(pipe) {
   request_.outcome = protocol::PrepareSend(message, pipe.options().eager_bytes,
                                            pipe.paths(), request_);
   if (form == Form::kBlocking) return;
@@ -27,10 +27,8 @@ absl::Status SendCall::TakeResult(absl::Status status) {
 
 void SendCall::Start(const absl::Status& early_error) {
   request_.outcome.Update(early_error);
-  if (form_ == Form::kAsync) return pipe_.SubmitAsync(request_);
-  // A blocking call has no place in the order of callbacks.
-  request_.out_of_turn = request_.failed();
-  pipe_.session().Submit(request_);
+  request_.blocking = blocking();
+  blocking() ? pipe_.session().Submit(request_) : pipe_.SubmitAsync(request_);
 }
 
 void SendCall::Interrupt(const absl::Status& reason) {
@@ -39,13 +37,14 @@ void SendCall::Interrupt(const absl::Status& reason) {
 
 ReceiveCall::ReceiveCall(PipeState& pipe, ReceiveKind kind, Claim claim,
                          const ReceiveOptions& options)
-    : Call(pipe.engine(), Kind::kTransfer), pipe_(pipe) {
+    : Call(pipe.engine(), Kind::kUrgent), pipe_(pipe) {
   request_.kind = kind;
   request_.claimed_id = claim;
   request_.impatient = options.timeout <= absl::ZeroDuration();
 }
 
 void ReceiveCall::Start(const absl::Status& early_error) {
+  request_.blocking = blocking();
   request_.outcome.Update(early_error);
   pipe_.session().Submit(request_);
 }
@@ -75,7 +74,6 @@ ReceiveIntoCall::ReceiveIntoCall(PipeState& pipe, Form form, Claim claim,
   if (form == Form::kAsync) copied_targets_ = targets;
   request_.targets = form == Form::kAsync ? copied_targets_ : targets;
   request_.outcome = protocol::PrepareTargets(pipe.paths(), request_);
-  request_.out_of_turn = request_.failed() && form == Form::kBlocking;
 }
 
 absl::StatusOr<Receipt> ReceiveIntoCall::TakeResult(absl::Status status) {

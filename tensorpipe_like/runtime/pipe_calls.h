@@ -35,7 +35,6 @@ class SendCall : public Call {
   void Interrupt(const absl::Status& reason) override;
 
   PipeState& pipe_;
-  const Form form_;
   protocol::SendRequest request_{*this};
   std::vector<std::shared_ptr<void>> owners_;
 };
@@ -97,7 +96,7 @@ class ClosePipeCall : public Call {
   using Result = absl::Status;
 
   explicit ClosePipeCall(PipeState& pipe)
-      : Call(pipe.engine(), Kind::kTransfer), pipe_(pipe) {}
+      : Call(pipe.engine(), Kind::kUrgent), pipe_(pipe) {}
 
   static Result TakeResult(absl::Status status) { return status; }
   static bool HoldsUserObjects() { return false; }

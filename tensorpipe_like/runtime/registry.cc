@@ -73,7 +73,9 @@ absl::StatusOr<std::shared_ptr<Backend>> Registry<Backend>::Find(
   const std::lock_guard lock(state_->mutex);
   const Entry* entry = protocol::FindEntry(state_->entries, name);
   if (entry == nullptr) {
-    return absl::NotFoundError(absl::StrCat(Quote(name), " is not registered"));
+    return absl::NotFoundError(
+        absl::StrCat(Quote(name), " is not registered: there are ",
+                     protocol::JoinNames(state_->entries)));
   }
   TPL_RETURN_IF_ERROR(entry->status);
   return entry->backend;

@@ -1,7 +1,6 @@
 #include "tensorpipe_like/runtime/url.h"
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::runtime {
@@ -21,12 +20,9 @@ absl::StatusOr<Url> ParseUrl(std::string_view text,
   const TransportEntry* transport =
       protocol::FindEntry(paths.transports, scheme);
   if (transport == nullptr) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "unknown scheme ", Quote(scheme), ": the transports are ",
-        absl::StrJoin(paths.transports, ", ",
-                      [](std::string* out, const TransportEntry& entry) {
-                        *out += entry.name;
-                      })));
+    return absl::InvalidArgumentError(
+        absl::StrCat("unknown scheme ", Quote(scheme), ": the transports are ",
+                     protocol::JoinNames(paths.transports)));
   }
   return Url{transport,
              std::string(text.substr(separator + kSeparator.size()))};

@@ -28,9 +28,9 @@ class SocketAcceptor final : public Acceptor {
         on_close_(std::move(on_close)) {}
   ~SocketAcceptor() override {
     watch_.reset();
-    // Frees the address even if a child of fork() holds the socket too.
-    shutdown(socket_.get(), SHUT_RDWR);
     if (on_close_) on_close_();
+    // Refuses connections even if a child of fork() holds the socket too.
+    shutdown(socket_.get(), SHUT_RDWR);
   }
 
   std::string address() const override { return request_.address; }
