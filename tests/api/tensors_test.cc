@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tests/api/link.h"
+#include "tests/support/sanitizers.h"
 #include "tests/support/status.h"
 
 namespace tensorpipe_like::test {
@@ -225,9 +226,12 @@ TEST(Allocate, GivesAlignedMemoryOrAnError) {
     FillPattern(memory.get(), size, 0);  // The context is gone by now.
   }
   const Context context = NewContext();
-  EXPECT_CODE(
-      context.Allocate(Device::Cpu(), std::numeric_limits<size_t>::max()),
-      kResourceExhausted);
+  // The sanitizers end a process that asks for so much.
+  if (!kAddressSanitizer && !kThreadSanitizer) {
+    EXPECT_CODE(
+        context.Allocate(Device::Cpu(), std::numeric_limits<size_t>::max()),
+        kResourceExhausted);
+  }
   EXPECT_CONTAINS(context.Allocate(OrDie(Device::Parse("abacus")), 1).status(),
                   "abacus");
 }
