@@ -6,6 +6,7 @@
 
 #include "tensorpipe_like/cause.h"
 #include "tensorpipe_like/text.h"
+#include "tests/protocol/fickle_channel.h"
 #include "tests/protocol/simulation.h"
 
 namespace tensorpipe_like::protocol {
@@ -33,7 +34,7 @@ TEST(Session, AnEagerSendNeedsNoReceiveUntilTheCreditIsUsedUp) {
   sim.Settle();
   const auto sent = std::count_if(sim.a.sends.begin(), sim.a.sends.end(),
                                   Succeeded<SendRequest>);
-  EXPECT_GE(sent, 10);
+  EXPECT_GE(sent, 9);
   EXPECT_LE(sent, 17);  // 16 KiB, and one more.
 
   for (const TrackedSend& send : sim.a.sends) {
@@ -228,24 +229,77 @@ void CloseAndExpectOneCompletionEach(Simulation& sim) {
   }
 }
 
+void ScrambleAndExpectDelivery(Simulation& sim, uint32_t seed) {
+  SCOPED_TRACE(seed);
+  Scramble scramble(sim, seed);
+  scramble.Run();
+  for (size_t i = 0; i < std::max(sim.a.sends.size(), sim.b.sends.size());
+       ++i) {
+    sim.a.Receive(scramble.size());
+    sim.b.Receive(scramble.size());
+  }
+  sim.Settle();
+  ASSERT_EQ(sim.a.session->Describe().state, absl::OkStatus());
+  EXPECT_EQ(sim.a.session->Describe().sent.pending_operations, 0U);
+  EXPECT_EQ(sim.b.session->Describe().sent.pending_operations, 0U);
+  ExpectDelivery(sim.a, sim.b);
+  ExpectDelivery(sim.b, sim.a);
+  CloseAndExpectOneCompletionEach(sim);
+  EXPECT_EQ(sim.a.session->close_result(), absl::OkStatus());
+}
+
 TEST(Session, RandomCancellationsLoseNothingUnannounced) {
   for (uint32_t seed = 0; seed < 60; ++seed) {
-    SCOPED_TRACE(seed);
     Simulation sim(seed);
-    Scramble scramble(sim, seed);
-    scramble.Run();
-    for (size_t i = 0; i < std::max(sim.a.sends.size(), sim.b.sends.size());
-         ++i) {
-      sim.a.Receive(scramble.size());
-      sim.b.Receive(scramble.size());
+    ScrambleAndExpectDelivery(sim, seed);
+  }
+}
+
+TEST(Session, LanesThatFailAtAnyMomentAtEitherEndStrandNothing) {
+  int with_failures = 0;
+  for (uint32_t seed = 1; seed < 60; seed += 2) {
+    PeerSettings settings;
+    for (uint32_t i = 0; i < 4; ++i) {
+      settings.channels.push_back(std::make_shared<FickleChannel>(
+          FickleChannel::Habits{.fails_one_in = 8, .seed = 4 * seed + i}));
     }
-    sim.Settle();
-    ASSERT_EQ(sim.a.session->Describe().state, absl::OkStatus());
-    EXPECT_EQ(sim.a.session->Describe().sent.pending_operations, 0U);
-    ExpectDelivery(sim.a, sim.b);
-    ExpectDelivery(sim.b, sim.a);
-    CloseAndExpectOneCompletionEach(sim);
-    EXPECT_EQ(sim.a.session->close_result(), absl::OkStatus());
+    Simulation sim(seed, settings);
+    ScrambleAndExpectDelivery(sim, seed);
+    if (sim.b.loop.log().find("a whim") != std::string::npos) ++with_failures;
+  }
+  EXPECT_GT(with_failures, 20);
+}
+
+TEST(Session, IdleLanesCloseAndOpenAgainHoweverSlowly) {
+  const auto slow = [](size_t min_bytes) {
+    return std::make_shared<FickleChannel>(FickleChannel::Habits{
+        .traits = {.min_bytes = min_bytes, .close_when_idle = true},
+        .time_to_open = absl::Seconds(22)});
+  };
+  const auto for_large = slow(kBulk / 2);
+  Simulation sim(0, {.channels = {for_large, slow(0)}});
+  sim.Pass(absl::Seconds(30));
+  const TrackedSend& send = sim.a.Send(std::string(kBulk, 'x'));
+  sim.Pass(absl::Seconds(30));
+  const int opened_before = for_large->lanes_opened();
+
+  const TrackedReceive& receive = sim.b.Receive(kBulk);
+  sim.Pass(absl::Seconds(50));
+  EXPECT_TRUE(Succeeded(send));
+  EXPECT_EQ(receive.bytes, send.bytes);
+  EXPECT_EQ(for_large->lanes_opened(), opened_before + 1);
+}
+
+TEST(Session, AWaitIsCountedFromItsOwnBeginning) {
+  for (const int idle_seconds : {28, 41}) {
+    Simulation sim(0, {.credit_bytes = 1});
+    sim.a.Send("fills the window");
+    sim.Pass(absl::Seconds(idle_seconds));
+    sim.a.Send("waits");
+    sim.Pass(absl::Seconds(25));
+    EXPECT_EQ(sim.a.loop.log(), "");
+    sim.Pass(absl::Seconds(15));
+    EXPECT_NE(sim.a.loop.log().find("for credit"), std::string::npos);
   }
 }
 

@@ -71,6 +71,13 @@ class SimulatedConnection final : public Connection {
   const ConnectionTraits traits_ = {.peer_address = "nowhere"};
 };
 
+std::vector<Tensor> Split(std::string& bytes) {
+  const size_t first = bytes.size() / 4;
+  return {
+      {.view = TensorView::Bytes(bytes.data(), first)},
+      {.view = TensorView::Bytes(bytes.data() + first, bytes.size() - first)}};
+}
+
 }  // namespace
 
 struct SimulatedLoop::Entry {
@@ -164,6 +171,10 @@ SimulatedPeer::SimulatedPeer(const std::string& name,
                              std::unique_ptr<Connection> connection)
     : eager_bytes_(settings.eager_bytes) {
   auto paths = std::make_shared<Paths>();
+  for (const auto& channel : settings.channels) {
+    paths->cpu_channels.push_back(
+        {std::to_string(paths->cpu_channels.size()), 0, channel, {}});
+  }
   paths->cpu_channels.push_back({"basic", 0, channels::NewBasicChannel(), {}});
   paths->device_types.push_back({"cpu", 0, NewCpuDeviceType(), {}});
   const Hello hello = {.name = "peer of " + name,
@@ -186,9 +197,8 @@ TrackedSend& SimulatedPeer::Send(std::string bytes) {
   TrackedSend& send = sends.emplace_back();
   send.bytes = std::move(bytes);
   send.request.outcome =
-      PrepareSend({.tensors = {{.view = TensorView::Bytes(send.bytes.data(),
-                                                          send.bytes.size())}}},
-                  eager_bytes_, session->paths(), send.request);
+      PrepareSend({.tensors = Split(send.bytes)}, eager_bytes_,
+                  session->paths(), send.request);
   session->Submit(send.request);
   return send;
 }
@@ -196,7 +206,7 @@ TrackedSend& SimulatedPeer::Send(std::string bytes) {
 TrackedReceive& SimulatedPeer::Receive(size_t size) {
   TrackedReceive& receive = receives.emplace_back();
   receive.bytes.resize(size);
-  receive.tensors = {{.view = TensorView::Bytes(receive.bytes.data(), size)}};
+  receive.tensors = Split(receive.bytes);
   receive.request.targets = receive.tensors;
   receive.request.outcome = PrepareTargets(session->paths(), receive.request);
   session->Submit(receive.request);

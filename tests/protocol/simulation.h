@@ -87,6 +87,7 @@ struct PeerSettings {
   size_t eager_bytes = 1024;
   size_t credit_bytes = size_t{16} << 10;
   absl::Duration peer_timeout = absl::Seconds(60);
+  std::vector<std::shared_ptr<Channel>> channels = {};  // Preferred to basic.
 };
 
 class SimulatedPeer {
@@ -94,7 +95,8 @@ class SimulatedPeer {
   SimulatedPeer(const std::string& name, const PeerSettings& settings,
                 std::unique_ptr<Connection> connection);
 
-  // Each message is one tensor of bytes. The results live as long as the peer.
+  // A message is two tensors: the first quarter of its bytes, and the rest. The
+  // results live as long as the peer.
   TrackedSend& Send(std::string bytes);
   TrackedReceive& Receive(size_t size);
 
