@@ -11,6 +11,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -93,7 +94,8 @@ void PeerProcess::Stop() {
 }
 
 void PeerProcess::Continue() {
-  if (!ended_) kill(pid_, SIGCONT);
+  // A stray SIGCONT can cancel the stop that LeakSanitizer needs at exit.
+  if (std::exchange(stopped_, false)) kill(pid_, SIGCONT);
 }
 
 void PeerProcess::Kill() {
@@ -125,7 +127,8 @@ void PeerProcess::Await(int options) {
   while (waitpid(pid_, &wait_status_, options) < 0) {
     if (errno != EINTR) OrDie(ErrnoError(errno, "waiting for the peer"));
   }
-  ended_ = !WIFSTOPPED(wait_status_);
+  stopped_ = WIFSTOPPED(wait_status_);
+  ended_ = !stopped_;
 }
 
 bool IsPeerProcess() { return std::getenv(kParentVariable) != nullptr; }

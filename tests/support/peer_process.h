@@ -44,6 +44,7 @@ class PeerProcess {
 
   UniqueFd failure_count_;
   pid_t pid_ = -1;
+  bool stopped_ = false;
   bool ended_ = false;
   bool killed_ = false;
   int wait_status_ = 0;
