@@ -229,10 +229,12 @@ TEST_P(Conformance, SmallHostTensorsOfALargeMessageRideInline) {
 }
 
 TEST_P(Conformance, SizesAroundChunkBoundaries) {
+  // ThreadSanitizer is slow by the byte, and more chunks show it no more races.
+  constexpr size_t kLargestPower = (kThreadSanitizer ? 4 : 32) * kMiB;
   const auto half = [](MoveSizes move) {
     return [move](End& end) {
       size_t total = 0;
-      for (size_t power = 4 * kKiB; power <= 32 * kMiB; power *= 2) {
+      for (size_t power = 4 * kKiB; power <= kLargestPower; power *= 2) {
         for (const size_t size : {power - 1, power, power + 1}) {
           move(end, {size});
           total += size;
@@ -480,8 +482,9 @@ void ReceiveScattered(End& end, size_t count) {
 }
 
 TEST_P(Conformance, VeryManyTensors) {
-  // A device copy apiece is slow, so GPUs get the full count in the long run.
-  const size_t count = GetParam().uses_cuda() ? 3000 : 100'000;
+  // Where each tensor is slow, the full count is left to the long run.
+  const size_t count =
+      GetParam().uses_cuda() || kThreadSanitizer ? 3000 : 100'000;
   Run([&](End& end) { SendScattered(end, count); },
       [&](End& end) { ReceiveScattered(end, count); });
 }
