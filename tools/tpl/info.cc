@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -42,19 +41,10 @@ std::vector<BackendReport> Survey(const tpl::Registry<Backend>& registry) {
 }
 
 HostReport SurveyHost(const tpl::Context& context) {
-  HostReport host = {.transports = Survey(context.transports()),
-                     .cpu_channels = Survey(context.cpu_channels()),
-                     .cuda_channels = Survey(context.cuda_channels()),
-                     .device_types = Survey(context.device_types())};
-  const auto cuda = std::find_if(
-      host.device_types.begin(), host.device_types.end(),
-      [](const BackendReport& type) { return type.name == "cuda"; });
-  if (cuda == host.device_types.end()) {
-    host.device_types.push_back(
-        {.name = "cuda",
-         .status = absl::UnimplementedError("CUDA is left out of this build")});
-  }
-  return host;
+  return {.transports = Survey(context.transports()),
+          .cpu_channels = Survey(context.cpu_channels()),
+          .cuda_channels = Survey(context.cuda_channels()),
+          .device_types = Survey(context.device_types())};
 }
 
 void PrintSection(const char* title,
