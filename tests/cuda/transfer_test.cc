@@ -77,7 +77,7 @@ class TransferTest : public CudaTest, public testing::WithParamInterface<Path> {
   static const Path& path() { return GetParam(); }
 
   static void RunSides(const SideBody& body) {
-    RunTwoSides(body, {.placement = path().placement});
+    RunTwoSides(body, body, {.placement = path().placement});
   }
 
   // The peer's side, at least, runs in a process that has not used CUDA.
