@@ -128,6 +128,12 @@ struct ChannelTraits {
   // Whether lanes hold so much memory that idle ones should be closed. They are
   // opened again on demand.
   bool close_when_idle = false;
+
+  // Whether what the sending end has finished arrives unless the pipe itself
+  // breaks. The send then commits without waiting to hear that its data has
+  // landed, which saves a round trip. If such a lane fails after all, its
+  // messages are dropped.
+  bool sent_means_landed = false;
 };
 
 class Channel {

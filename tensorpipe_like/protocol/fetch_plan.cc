@@ -22,7 +22,9 @@ absl::StatusOr<FetchPlan> PlanFetch(const Incoming& message,
         plan.begin(), plan.end(),
         [lane](const TransferState& each) { return each.lane == lane; });
     if (transfer == plan.end()) {
-      transfer = plan.insert(plan.end(), {.lane = lane});
+      transfer = plan.insert(
+          plan.end(), {.lane = lane,
+                       .confirmed = !chooser.TraitsOf(lane).sent_means_landed});
     }
     transfer->tensors.push_back(bulk_index);
     transfer->segments.push_back(target.memory);
@@ -30,8 +32,7 @@ absl::StatusOr<FetchPlan> PlanFetch(const Incoming& message,
   return plan;
 }
 
-WireWriter EncodeFetch(uint64_t message_id, const TransferState& transfer) {
-  const std::vector<uint32_t>& tensors = transfer.tensors;
+void EncodeRuns(const std::vector<uint32_t>& tensors, WireWriter& out) {
   WireWriter runs;
   uint64_t run_count = 0;
   uint32_t last_end = 0;
@@ -42,10 +43,7 @@ WireWriter EncodeFetch(uint64_t message_id, const TransferState& transfer) {
     last_end = tensors[end - 1] + 1;
     first = end;
   }
-  WireWriter body;
-  body.Number(message_id).Number(transfer.id).Number(transfer.lane);
-  body.Number(run_count).Rest(runs.view());
-  return body;
+  out.Number(run_count).Rest(runs.view());
 }
 
 std::vector<uint32_t> DecodeRuns(WireReader& in, size_t count) {

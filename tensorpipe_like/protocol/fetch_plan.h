@@ -21,10 +21,10 @@ absl::StatusOr<FetchPlan> PlanFetch(const Incoming& message,
                                     const ReceiveRequest& request,
                                     LaneChooser& chooser);
 
-// The body of a kFetch frame.
-WireWriter EncodeFetch(uint64_t message_id, const TransferState& transfer);
+// Sorted indices, as runs: for each, the gap before it and its length.
+void EncodeRuns(const std::vector<uint32_t>& tensors, WireWriter& out);
 
-// The tensors at the end of that body. Rejects any that is not below `count`.
+// Rejects an index that is not below `count`.
 std::vector<uint32_t> DecodeRuns(WireReader& in, size_t count);
 
 }  // namespace tensorpipe_like::protocol

@@ -38,6 +38,7 @@ enum class FrameType : uint32_t {
   kOpenLane = 36,
   kLaneVerdict = 37,
   kCloseLane = 38,
+  kLanded = 39,
 };
 
 // A frame is this header, a body that is parsed, and a payload that goes

@@ -28,7 +28,6 @@ absl::StatusOr<Incoming*> Inbox::Add(const Frame& frame) {
            .lost = {}};
   message.payload.Clear();
   message.unfetched.clear();
-  message.landed.clear();
   message.position = spare_.begin();
   queue_.splice(queue_.end(), spare_, message.position);
   if (!message.committed) by_id_.emplace(message.id, &message);

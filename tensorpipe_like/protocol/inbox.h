@@ -10,7 +10,6 @@
 #include "tensorpipe_like/protocol/byte_buffer.h"
 #include "tensorpipe_like/protocol/credit.h"
 #include "tensorpipe_like/protocol/descriptor_codec.h"
-#include "tensorpipe_like/protocol/lane_set.h"
 #include "tensorpipe_like/protocol/link.h"
 #include "tensorpipe_like/protocol/request.h"
 
@@ -23,8 +22,7 @@ struct IncomingState {
   bool queued = true;
   bool payload_arrived = false;
   bool committed = false;  // From the start, if it has no bulk tensors.
-  uint64_t fetches = 0;
-  absl::Status lost;  // Why it can no longer arrive whole.
+  absl::Status lost;       // Why it can no longer arrive whole.
 
   bool claimed = false;  // An IncomingMessage stands for it.
   ReceiveRequest* receive = nullptr;
@@ -37,9 +35,6 @@ struct Incoming : DecodedMessage, IncomingState {
 
   // Bulk tensors, by their index among those, that are still to be fetched.
   std::vector<uint32_t> unfetched;
-
-  // Transfers that have finished here, and perhaps not yet at the sender.
-  std::vector<TransferState> landed;
 
   std::list<Incoming>::iterator position;
 };

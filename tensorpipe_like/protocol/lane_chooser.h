@@ -19,7 +19,7 @@ namespace tensorpipe_like::protocol {
 // with the peer. The receiver chooses because only it knows both devices.
 class LaneChooser {
  public:
-  static constexpr uint64_t kStillTrying = kNoLane;
+  static constexpr uint64_t kStillTrying = 0;
 
   LaneChooser(Link& link, LaneSet& lanes, Verdicts& verdicts)
       : link_(link), lanes_(lanes), verdicts_(verdicts) {}
@@ -32,6 +32,11 @@ class LaneChooser {
   // The lane for a tensor, or kStillTrying until the next verdict. Channels are
   // tried one by one, as far as needed.
   absl::StatusOr<uint64_t> Choose(const Route& route, size_t bytes);
+
+  // For a lane that Choose() has just given.
+  const ChannelTraits& TraitsOf(uint64_t lane) {
+    return FindLive(lane)->traits;
+  }
 
   void OnReady(uint64_t lane, const std::string& remark);
   void OnFailed(uint64_t lane, const std::string& reason);

@@ -17,9 +17,6 @@
 
 namespace tensorpipe_like::protocol {
 
-// Real lanes are numbered from 1.
-inline constexpr uint64_t kNoLane = 0;
-
 struct TransferState {
   uint64_t id = 0;
   uint64_t lane = 0;
@@ -27,6 +24,7 @@ struct TransferState {
   std::vector<uint32_t> tensors = {};  // Indices among the message's bulk ones.
   std::vector<Segment> segments = {};
   size_t bytes = 0;
+  bool confirmed = false;  // The receiver says when it has landed.
   bool abandoned = false;  // It was cancelled, or its lane failed.
   bool finished = false;
 };

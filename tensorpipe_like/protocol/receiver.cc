@@ -171,8 +171,13 @@ void Receiver::Fetch(ReceiveRequest& request, FetchPlan plan) {
   for (TransferState& transfer : plan) {
     transfer.id = ++last_transfer_;
     transfer.request = &request;
-    ++message.fetches;
-    link_.Send(FrameType::kFetch, EncodeFetch(message.id, transfer));
+    WireWriter body;
+    body.Number(message.id)
+        .Number(transfer.id)
+        .Number(transfer.lane)
+        .Number(transfer.confirmed ? 1 : 0);
+    EncodeRuns(transfer.tensors, body);
+    link_.Send(FrameType::kFetch, body);
     lanes_.Start(std::move(transfer));
   }
 }
@@ -181,10 +186,7 @@ void Receiver::Fetch(ReceiveRequest& request, FetchPlan plan) {
 absl::Status Receiver::FetchAgain(ReceiveRequest& request) {
   Incoming& message = *request.taken;
   TPL_RETURN_IF_ERROR(sender_gone_);
-  if (message.committed) {
-    return absl::DataLossError(
-        "a channel failed after the sender had finished");
-  }
+
   std::sort(message.unfetched.begin(), message.unfetched.end());
   TPL_ASSIGN_OR_RETURN(FetchPlan plan, PlanFetch(message, request, chooser_));
   if (plan.empty()) {
@@ -195,18 +197,6 @@ absl::Status Receiver::FetchAgain(ReceiveRequest& request) {
   return absl::OkStatus();
 }
 
-// A lane that fails may take with it the news that a transfer has landed. The
-// sender would then wait for a fetch, and this end for the commit.
-void Receiver::VouchForLanded(Incoming& message) {
-  if (message.committed || !message.lost.ok()) return;
-  for (TransferState& transfer : message.landed) {
-    if (transfer.lane == kNoLane || lanes_.RouteOf(transfer.lane) != nullptr)
-      continue;
-    transfer.lane = kNoLane;
-    link_.Send(FrameType::kFetch, EncodeFetch(message.id, transfer));
-  }
-}
-
 void Receiver::OnLaneReady(uint64_t lane, const std::string& remark) {
   chooser_.OnReady(lane, remark);
   needs_match_ = true;
@@ -214,21 +204,28 @@ void Receiver::OnLaneReady(uint64_t lane, const std::string& remark) {
 
 void Receiver::OnLaneFailed(uint64_t lane, const absl::Status& reason) {
   chooser_.OnFailed(lane, MessageOf(reason));
-  inbox_.ForEach([this](Incoming& message) { VouchForLanded(message); });
   needs_match_ = true;
 }
 
 void Receiver::OnTransferEnded(const TransferState& transfer) {
   auto& request = static_cast<ReceiveRequest&>(*transfer.request);
-  if (transfer.abandoned) {
-    std::vector<uint32_t>& unfetched = request.taken->unfetched;
-    unfetched.insert(unfetched.end(), transfer.tensors.begin(),
-                     transfer.tensors.end());
-  } else {
+  Incoming& message = *request.taken;
+  if (!transfer.abandoned) {
     verdicts_.CountTransfer(transfer.lane, transfer.bytes);
-    request.taken->landed.push_back(
-        {.lane = transfer.lane, .tensors = transfer.tensors});
-    VouchForLanded(*request.taken);
+    if (transfer.confirmed && !request.failed()) {
+      WireWriter body;
+      EncodeRuns(transfer.tensors, body.Number(message.id));
+      link_.Send(FrameType::kLanded, body);
+    }
+  } else if (transfer.confirmed && !message.committed) {
+    message.unfetched.insert(message.unfetched.end(), transfer.tensors.begin(),
+                             transfer.tensors.end());
+  } else {
+    return Stop(request,
+                sender_gone_.ok()
+                    ? absl::DataLossError(
+                          "a channel failed after the sender may have finished")
+                    : sender_gone_);
   }
   Resume(request);
 }
@@ -290,19 +287,14 @@ void Receiver::OnPayloadEnd() {
 
 absl::Status Receiver::OnCommit(WireReader& in) {
   Incoming* message = inbox_.Find(in.Number());
-  const uint64_t fetches_seen = in.Number();
   if (!in.ok()) return MalformedFrame(FrameType::kCommit);
   if (message == nullptr || !message->lost.ok()) return absl::OkStatus();
-  if (message->committed || message->fetches == 0) {
+  if (message->committed || message->receive == nullptr ||
+      message->receive->taken == nullptr || !message->unfetched.empty()) {
     return MalformedFrame(FrameType::kCommit);
   }
   message->committed = true;
-  if (fetches_seen == message->fetches) {
-    Resume(*message->receive);
-  } else {
-    Stop(*message->receive,
-         absl::DataLossError("a channel failed after the sender had finished"));
-  }
+  Resume(*message->receive);
   return absl::OkStatus();
 }
 

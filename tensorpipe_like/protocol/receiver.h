@@ -95,7 +95,6 @@ class Receiver final : public Direction {
   absl::Status UnpackPayload(ReceiveRequest& request, const Incoming& message);
   void Fetch(ReceiveRequest& request, FetchPlan plan);
   absl::Status FetchAgain(ReceiveRequest& request);
-  void VouchForLanded(Incoming& message);
   void Finish(ReceiveRequest& request);
 
   absl::Status OnMessage(const Frame& frame);

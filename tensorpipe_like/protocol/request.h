@@ -90,8 +90,7 @@ struct SendRequest : Request {
 
   // Set once the peer has been told of the message.
   std::optional<uint64_t> id;
-  std::vector<bool> moved;  // By index in `bulk`.
-  uint64_t fetches = 0;
+  std::vector<bool> landed;  // By index in `bulk`.
 };
 
 struct Incoming;

@@ -17,9 +17,8 @@ constexpr size_t kBurstBytes = size_t{64} << 10;
 
 constexpr size_t kMaxLanes = 4096;
 
-void SetMoved(SendRequest& request, const std::vector<uint32_t>& tensors,
-              bool moved) {
-  for (const uint32_t tensor : tensors) request.moved[tensor] = moved;
+void MarkLanded(SendRequest& request, const std::vector<uint32_t>& tensors) {
+  for (const uint32_t tensor : tensors) request.landed[tensor] = true;
 }
 
 }  // namespace
@@ -83,11 +82,10 @@ void Sender::Resume(Request& base) {
     return;
   }
   if (!offered_.contains(*request.id)) return Commit(request);  // Dropped.
-  if (std::find(request.moved.begin(), request.moved.end(), false) ==
-      request.moved.end()) {
+  if (std::find(request.landed.begin(), request.landed.end(), false) ==
+      request.landed.end()) {
     offered_.erase(*request.id);
-    link_.Send(FrameType::kCommit,
-               WireWriter().Number(*request.id).Number(request.fetches));
+    link_.Send(FrameType::kCommit, WireWriter().Number(*request.id));
     Commit(request);
   }
 }
@@ -121,7 +119,7 @@ void Sender::Announce(SendRequest& request) {
   if (request.bulk.empty()) return Commit(request);
 
   offered_.emplace(*request.id, &request);
-  request.moved.resize(request.bulk.size());
+  request.landed.resize(request.bulk.size());
   for (const Placement& tensor : request.bulk) {
     if (std::find(sources_.begin(), sources_.end(), tensor.device) ==
         sources_.end()) {
@@ -145,7 +143,7 @@ void Sender::OnTransferEnded(const TransferState& transfer) {
   auto& request = static_cast<SendRequest&>(*transfer.request);
   if (!transfer.abandoned) {
     verdicts_.CountTransfer(transfer.lane, transfer.bytes);
-    SetMoved(request, transfer.tensors, true);
+    if (!transfer.confirmed) MarkLanded(request, transfer.tensors);
   }
   Resume(request);
 }
@@ -159,6 +157,9 @@ absl::Status Sender::OnFrame(const Frame& frame) {
       break;
     case FrameType::kFetch:
       status = OnFetch(in);
+      break;
+    case FrameType::kLanded:
+      OnLanded(in);
       break;
     case FrameType::kDrop:
       status = OnDrop(in);
@@ -180,31 +181,32 @@ absl::Status Sender::OnFrame(const Frame& frame) {
 
 absl::Status Sender::OnFetch(WireReader& in) {
   const auto offer = offered_.find(in.Number());
-  TransferState transfer = {.id = in.Number(), .lane = in.Number()};
-  if (offer == offered_.end()) return absl::OkStatus();  // It is decided.
-  SendRequest& request = *offer->second;
-  transfer.tensors = DecodeRuns(in, request.bulk.size());
-  if (!in.ok() || transfer.tensors.empty())
-    return MalformedFrame(FrameType::kFetch);
-
-  const bool has_landed = transfer.lane == kNoLane;
-  SetMoved(request, transfer.tensors, has_landed);
-  if (has_landed) {
-    Resume(request);
-    return absl::OkStatus();
-  }
-  ++request.fetches;
+  TransferState transfer = {.id = in.Number(),
+                            .lane = in.Number(),
+                            .confirmed = in.NumberUpTo(1) == 1};
   const Route* route = lanes_.RouteOf(transfer.lane);
-  if (route == nullptr) return absl::OkStatus();  // The peer will hear why.
+  // A withdrawal or the lane's failure is then on its way to the peer.
+  if (offer == offered_.end() || route == nullptr) return absl::OkStatus();
+  SendRequest& request = *offer->second;
+  transfer.request = &request;
+  transfer.tensors = DecodeRuns(in, request.bulk.size());
   for (const uint32_t tensor : transfer.tensors) {
     if (request.bulk[tensor].device != route->source) in.Reject();
     transfer.segments.push_back(request.bulk[tensor].memory);
   }
-  if (!in.ok() || lanes_.HasTransfer(transfer.id))
+  if (!in.ok() || transfer.tensors.empty() || lanes_.HasTransfer(transfer.id)) {
     return MalformedFrame(FrameType::kFetch);
-  transfer.request = &request;
+  }
   lanes_.Start(std::move(transfer));
   return absl::OkStatus();
+}
+
+void Sender::OnLanded(WireReader& in) {
+  const auto offer = offered_.find(in.Number());
+  if (offer == offered_.end()) return;
+  SendRequest& request = *offer->second;
+  MarkLanded(request, DecodeRuns(in, request.bulk.size()));
+  if (in.ok()) Resume(request);
 }
 
 absl::Status Sender::OnDrop(WireReader& in) {

@@ -66,6 +66,7 @@ class Sender final : public Direction {
   void Commit(SendRequest& request);
 
   absl::Status OnFetch(WireReader& in);
+  void OnLanded(WireReader& in);
   absl::Status OnDrop(WireReader& in);
   absl::Status OnOpenLane(WireReader& in);
   absl::Status OnVerdict(WireReader& in);

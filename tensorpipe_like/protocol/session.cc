@@ -205,6 +205,7 @@ absl::Status Session::OnFrame(const Frame& frame) {
       return receiver_.OnFrame(frame);
     case FrameType::kCredit:
     case FrameType::kFetch:
+    case FrameType::kLanded:
     case FrameType::kDrop:
     case FrameType::kReceiverNote:
     case FrameType::kOpenLane:

@@ -95,6 +95,8 @@ class BasicReceiver final : public BasicLane {
 
 class BasicChannel final : public Channel {
  public:
+  ChannelTraits traits() const override { return {.sent_means_landed = true}; }
+
   absl::StatusOr<std::unique_ptr<Lane>> OpenReceiver(
       const LaneRequest& request) override {
     return std::make_unique<BasicReceiver>(request.host);
