@@ -1,0 +1,195 @@
+// What happens when something that the library relies on stands still.
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <future>
+#include <thread>
+
+#include "tensorpipe_like/tensorpipe_like.h"
+#include "tensorpipe_like/transport.h"
+#include "tests/api/link.h"
+#include "tests/support/status.h"
+
+namespace tensorpipe_like::test {
+namespace {
+
+// Its connections never move a byte, and its lookups end when the test says so.
+class StuckTransport : public Transport {
+ public:
+  bool NeedsLookup(std::string_view address) const override {
+    return address == "name";
+  }
+  absl::StatusOr<std::vector<std::string>> Lookup(
+      std::string_view) const override {
+    began.set_value();
+    may_end.get_future().wait();
+    return absl::UnavailableError("no such name");
+  }
+
+  std::optional<std::string> UpgradeAddress() const override { return "here"; }
+  absl::StatusOr<std::unique_ptr<Acceptor>> Listen(ListenRequest) override {
+    return std::make_unique<Deaf>();
+  }
+  absl::StatusOr<std::unique_ptr<Connection>> Connect(
+      const ConnectRequest&) override {
+    return std::make_unique<Mute>();
+  }
+
+  mutable std::promise<void> began;
+  mutable std::promise<void> may_end;
+
+ private:
+  struct Deaf : Acceptor {
+    std::string address() const override { return "here"; }
+  };
+  struct Mute : Connection {
+    const ConnectionTraits& traits() const override { return no_traits; }
+    void SetWakeHandler(std::function<void()>) override {}
+    absl::StatusOr<size_t> Read(Segments) override { return 0; }
+    absl::StatusOr<size_t> Write(Segments) override { return 0; }
+    bool PrepareToWait(bool) override { return true; }
+    ConnectionTraits no_traits;
+  };
+};
+
+// Host memory whose allocation ends when the test says so.
+class SlowDeviceType : public DeviceType {
+ public:
+  explicit SlowDeviceType(std::shared_ptr<DeviceType> cpu)
+      : cpu_(std::move(cpu)) {}
+
+  absl::StatusOr<std::vector<std::string>> ListDevices() override {
+    return cpu_->ListDevices();
+  }
+  absl::StatusOr<Device> Locate(const TensorView& view) override {
+    return view.device;
+  }
+  absl::StatusOr<std::shared_ptr<Fence>> Mark(Device device,
+                                              Stream stream) override {
+    ++marks;
+    return cpu_->Mark(device, stream);
+  }
+  absl::StatusOr<std::shared_ptr<void>> Allocate(Device device,
+                                                 size_t bytes) override {
+    began.set_value();
+    may_end.get_future().wait();
+    return cpu_->Allocate(device, bytes);
+  }
+  absl::StatusOr<std::shared_ptr<void>> AllocateStaging(Device device,
+                                                        size_t bytes) override {
+    return cpu_->AllocateStaging(device, bytes);
+  }
+  absl::StatusOr<std::unique_ptr<CopyQueue>> NewCopyQueue(
+      Device device) override {
+    return cpu_->NewCopyQueue(device);
+  }
+
+  std::atomic<int> marks = 0;
+  std::promise<void> began;
+  std::promise<void> may_end;
+
+ private:
+  std::shared_ptr<DeviceType> cpu_;
+};
+
+TEST(Stall, OfAListenerEndsAConnectThatHasNoTimeout) {
+  const Context unpolled = NewContext({.progress = Progress::kManual});
+  ASSERT_OK_AND_ASSIGN(const Listener listener, unpolled.Listen(kAnyTcpUrl));
+  EXPECT_CAUSE(
+      NewContext({.peer_timeout = kBriefly})
+          .Connect(listener.url(), {.timeout = absl::InfiniteDuration()}),
+      kPeerSilent);
+}
+
+TEST(Stall, OfABetterTransportGivesWayToTheNext) {
+  Link link(NewContext({.peer_timeout = absl::Seconds(2)}));
+  for (const Context* context : {&link.client_context, &link.server_context}) {
+    ASSERT_OK(context->transports().Register(
+        "stuck", 1000, std::make_shared<StuckTransport>()));
+  }
+  ASSERT_OK(link.Connect());
+  const PipeInfo info = link.server.Describe();
+  EXPECT_EQ(info.transport, "shm");
+  ASSERT_EQ(info.refused_transports.size(), 1U);
+  EXPECT_CONTAINS(info.refused_transports[0].reason, "no answer");
+}
+
+TEST(Stall, OfALookupHoldsUpNeitherACloseNorABlockedConnect) {
+  const auto transport = std::make_shared<StuckTransport>();
+  std::optional<Context> context = NewContext({.linger = absl::ZeroDuration()});
+  ASSERT_OK(context->transports().Register("stuck", 1, transport));
+  std::thread connector(
+      [&context] { EXPECT_CAUSE(context->Connect("stuck://name"), kClosed); });
+  transport->began.get_future().wait();
+  context.reset();
+  connector.join();
+  transport->may_end.set_value();
+}
+
+TEST(Stall, OfAnAllocationLeavesACancelledReceivesStreamAlone) {
+  Link link;
+  const auto type = std::make_shared<SlowDeviceType>(
+      OrDie(link.server_context.device_types().Find("cpu")));
+  ASSERT_OK(link.server_context.device_types().Register("slow", 1, type));
+  ASSERT_OK(link.Connect());
+  ASSERT_OK(link.client.Send(PatternMessage(kSmall)));
+  const Operation receive =
+      link.server.AsyncReceive({.device = OrDie(Device::Parse("slow"))}, {});
+  type->began.get_future().wait();
+  receive.Cancel();
+  EXPECT_CODE(receive.Wait(), kCancelled);
+  EXPECT_OK(ReceivePattern(link.server, kSmall));
+
+  type->may_end.set_value();
+  EXPECT_OK(link.server_context.Close());  // Waits for the helper thread.
+  EXPECT_EQ(type->marks, 0);
+}
+
+TEST(Stall, OfThePollerTimesOutNothingThatCameInTime) {
+  Link link = Connected({.progress = Progress::kManual});
+  ASSERT_OK(link.server.Send(PatternMessage(kSmall)));
+  EXPECT_OK(
+      link.client.AsyncReceive({.timeout = absl::ZeroDuration()}, {}).Wait());
+}
+
+TEST(Stall, OfTheBackgroundThreadHoldsUpNoAccept) {
+  Link link = Connected();
+  std::promise<void> entered;
+  std::promise<void> accepted;
+  const Operation send =
+      link.server.AsyncSend({}, {}, [&](const absl::Status&) {
+        entered.set_value();
+        accepted.get_future().wait();
+      });
+  entered.get_future().wait();
+  const Operation connect =
+      link.client_context.AsyncConnect(link.listener.url(), {}, {});
+  EXPECT_OK(link.listener.Accept());
+  accepted.set_value();
+  EXPECT_OK(send.Wait());
+  EXPECT_OK(connect.Wait());
+}
+
+TEST(Stall, OfAPollingLoopEndsWithItsContext) {
+  const Context context = NewContext({.progress = Progress::kManual});
+  ASSERT_OK(context.Close());
+  EXPECT_CAUSE(context.Poll(absl::InfiniteDuration()), kClosed);
+}
+
+TEST(Daemon, WithoutStandardDescriptorsCanMakeAContext) {
+  RunTwoSides([](Side& side) {
+    if (side.is_peer()) {
+      const std::array saved = {UniqueFd(dup(0)), UniqueFd(dup(1)),
+                                UniqueFd(dup(2))};
+      for (int fd = 0; fd < 3; ++fd) close(fd);
+      const absl::Status closed = NewContext().Close();
+      for (int fd = 0; fd < 3; ++fd) dup2(saved[fd].get(), fd);
+      EXPECT_OK(closed);
+    }
+    side.Barrier();
+  });
+}
+
+}  // namespace
+}  // namespace tensorpipe_like::test
