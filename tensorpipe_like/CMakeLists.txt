@@ -44,6 +44,7 @@ add_library(tensorpipe_like
   tensor/dtype.cc
   tensor/tensor_view.cc
   text.cc
+  wire.cc
   ../channels/common/loan_lanes.cc
   ../channels/common/slot_lanes.cc
   ../channels/cpu/basic/basic_channel.cc

@@ -38,7 +38,11 @@ class Device {
   constexpr std::optional<int> index() const {
     return index_ == kNoIndex ? std::nullopt : std::optional<int>(index_);
   }
-  constexpr bool is_cpu() const { return type_ == kCpu; }
+  constexpr bool is_cpu() const {
+    // Spelled out, since comparing the arrays would call memcmp().
+    return type_[0] == 'c' && type_[1] == 'p' && type_[2] == 'u' &&
+           type_[3] == 0;
+  }
   constexpr bool is_cuda() const { return type_ == kCuda; }
 
   // Another device of this type. There is only one CPU.

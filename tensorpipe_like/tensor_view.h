@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -81,6 +82,21 @@ struct TensorView {
 // The bytes that a row-major tensor fills. kInvalidArgument for a dtype without
 // bits, a negative size, more than kMaxRank dimensions or an overflow.
 absl::StatusOr<size_t> ByteSize(DType dtype, absl::Span<const int64_t> shape);
+
+// The same without the reason, for hot paths.
+inline std::optional<size_t> TryByteSize(DType dtype,
+                                         absl::Span<const int64_t> shape) {
+  int64_t bits = int64_t{dtype.bits} * dtype.lanes;
+  if (bits == 0 || shape.size() > kMaxRank) return std::nullopt;
+  bool overflows = false;
+  for (const int64_t size : shape) {
+    if (size < 0) return std::nullopt;
+    overflows =
+        (__builtin_mul_overflow(bits, size, &bits) || overflows) && size > 0;
+  }
+  if (overflows) return std::nullopt;
+  return (static_cast<size_t>(bits) + 7) / 8;
+}
 
 // Such as "float32[2, 3]".
 std::string DescribeShape(DType dtype, absl::Span<const int64_t> shape);

@@ -3,23 +3,33 @@
 #ifndef TENSORPIPE_LIKE_WIRE_H_
 #define TENSORPIPE_LIKE_WIRE_H_
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string_view>
 #include <utility>
-
-#include "absl/container/inlined_vector.h"
 
 namespace tensorpipe_like {
 
 // Builds a byte string. Short ones need no allocation.
 class WireWriter {
  public:
-  WireWriter& Number(uint64_t value) {
-    for (; value >= 0x80; value >>= 7) {
-      bytes_.push_back(static_cast<char>(value | 0x80));
-    }
-    bytes_.push_back(static_cast<char>(value));
+  WireWriter() {
+  }  // NOLINT(modernize-use-equals-default): leaves the buffer unset.
+  WireWriter(const WireWriter& other) { Rest(other.view()); }
+  WireWriter& operator=(const WireWriter& other) {
+    if (this != &other) Clear().Rest(other.view());
+    return *this;
+  }
+
+  // One or more numbers, none of them negative.
+  template <typename... Numbers>
+  WireWriter& Number(Numbers... values) {
+    char* end = Room(sizeof...(values) * kMaxNumberBytes);
+    ((end = Put(end, static_cast<uint64_t>(values))), ...);
+    end_ = end;
     return *this;
   }
   WireWriter& Bytes(std::string_view value) {
@@ -28,15 +38,42 @@ class WireWriter {
 
   // Bytes without a length, so nothing can follow them.
   WireWriter& Rest(std::string_view value) {
-    bytes_.insert(bytes_.end(), value.begin(), value.end());
+    if (!value.empty())
+      end_ = std::copy(value.begin(), value.end(), Room(value.size()));
+    return *this;
+  }
+
+  WireWriter& Clear() {
+    end_ = begin_;
     return *this;
   }
 
   // Valid until the next change.
-  std::string_view view() const { return {bytes_.data(), bytes_.size()}; }
+  std::string_view view() const {
+    return {begin_, static_cast<size_t>(end_ - begin_)};
+  }
 
  private:
-  absl::InlinedVector<char, 128> bytes_;
+  static constexpr size_t kMaxNumberBytes = 10;
+
+  static char* Put(char* place, uint64_t value) {
+    for (; value >= 0x80; value >>= 7)
+      *place++ = static_cast<char>(value | 0x80);
+    *place++ = static_cast<char>(value);
+    return place;
+  }
+
+  char* Room(size_t size) {
+    if (static_cast<size_t>(limit_ - end_) < size) Grow(size);
+    return end_;
+  }
+  void Grow(size_t size);
+
+  std::array<char, 128> small_;
+  std::unique_ptr<char[]> large_;
+  char* begin_ = small_.data();
+  char* end_ = begin_;
+  char* limit_ = begin_ + small_.size();
 };
 
 // Takes a borrowed byte string apart. Any input is safe: after a bad read ok()
@@ -46,16 +83,11 @@ class WireReader {
   explicit WireReader(std::string_view bytes) : rest_(bytes) {}
 
   uint64_t Number() {
-    uint64_t value = 0;
-    for (int shift = 0; shift < 64 && !rest_.empty(); shift += 7) {
-      const auto byte = static_cast<uint8_t>(rest_.front());
-      rest_.remove_prefix(1);
-      if (shift == 63 && byte > 1) break;
-      value |= uint64_t{byte & 0x7fU} << shift;
-      if (byte < 0x80) return value;
-    }
-    Reject();
-    return 0;
+    if (rest_.empty() || static_cast<uint8_t>(rest_.front()) >= 0x80)
+      return LongNumber();
+    const auto value = static_cast<uint8_t>(rest_.front());
+    rest_.remove_prefix(1);
+    return value;
   }
   uint64_t NumberUpTo(uint64_t max) {
     const uint64_t value = Number();
@@ -85,6 +117,8 @@ class WireReader {
   size_t remaining() const { return rest_.size(); }
 
  private:
+  uint64_t LongNumber();
+
   std::string_view rest_;
   bool ok_ = true;
 };

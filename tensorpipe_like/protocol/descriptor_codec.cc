@@ -19,8 +19,10 @@ enum TensorFlag : uint64_t {
 // Flags, code, bits, lanes and rank.
 constexpr size_t kMinTensorBytes = 5;
 
-void Assign(std::string& text, std::string_view value) {
-  value.empty() ? text.clear() : static_cast<void>(text.assign(value));
+void ReadText(bool is_present, WireReader& in, std::string& text) {
+  text.clear();
+  if (!is_present) return;
+  if (const std::string_view value = in.Bytes(); !value.empty()) text = value;
 }
 
 // Returns whether the tensor is bulk.
@@ -30,20 +32,22 @@ bool DecodeTensor(WireReader& in, TensorDescriptor& tensor) {
   tensor.dtype.code = static_cast<DType::Code>(in.NumberUpTo(0xff));
   tensor.dtype.bits = in.NumberUpTo(0xff);
   tensor.dtype.lanes = in.NumberUpTo(0xffff);
-  tensor.shape.resize(in.NumberUpTo(kMaxRank));
+  const size_t rank = in.NumberUpTo(kMaxRank);
+  if (rank != tensor.shape.size()) tensor.shape.resize(rank);
   for (int64_t& size : tensor.shape) {
     size = static_cast<int64_t>(
         in.NumberUpTo(std::numeric_limits<int64_t>::max()));
   }
-  Assign(tensor.name, has(kHasName) ? in.Bytes() : "");
-  Assign(tensor.metadata, has(kHasMetadata) ? in.Bytes() : "");
+  ReadText(has(kHasName), in, tensor.name);
+  ReadText(has(kHasMetadata), in, tensor.metadata);
   tensor.source_device = has(kHasSource) ? DecodeDevice(in) : Device::Cpu();
   tensor.target_device.reset();
   if (has(kHasTarget)) tensor.target_device = DecodeDevice(in);
 
-  const absl::StatusOr<size_t> size = ByteSize(tensor.dtype, tensor.shape);
+  const std::optional<size_t> size = TryByteSize(tensor.dtype, tensor.shape);
   tensor.byte_size = size.value_or(0);
-  if (!size.ok() || (has(kBulk) ? *size == 0 : *size > kMaxPayloadBytes)) {
+  if (!size.has_value() ||
+      (has(kBulk) ? *size == 0 : *size > kMaxPayloadBytes)) {
     in.Reject();
   }
   return has(kBulk);
@@ -65,11 +69,8 @@ void EncodeTensor(const Tensor& tensor, Device source, bool is_bulk,
   if (tensor.target_device.has_value()) flags |= kHasTarget;
 
   const TensorView& view = tensor.view;
-  out.Number(flags)
-      .Number(static_cast<uint8_t>(view.dtype.code))
-      .Number(view.dtype.bits)
-      .Number(view.dtype.lanes)
-      .Number(view.shape.size());
+  out.Number(flags, view.dtype.code, view.dtype.bits, view.dtype.lanes,
+             view.shape.size());
   for (const int64_t size : view.shape) out.Number(size);
   if ((flags & kHasName) != 0) out.Bytes(tensor.name);
   if ((flags & kHasMetadata) != 0) out.Bytes(tensor.metadata);
@@ -79,7 +80,7 @@ void EncodeTensor(const Tensor& tensor, Device source, bool is_bulk,
 
 absl::Status DecodeMessage(std::string_view body, DecodedMessage& message) {
   WireReader in(body);
-  Assign(message.descriptor.metadata, in.Bytes());
+  ReadText(true, in, message.descriptor.metadata);
   std::vector<TensorDescriptor>& tensors = message.descriptor.tensors;
   tensors.resize(
       in.NumberUpTo(std::min(kMaxTensors, in.remaining() / kMinTensorBytes)));

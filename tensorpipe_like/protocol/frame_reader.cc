@@ -45,8 +45,7 @@ FrameReader::Event FrameReader::NextFrame() {
   }
   FrameHeader header;
   std::memcpy(&header, buffer_.data(), sizeof header);
-  error_ = CheckHeader(header);
-  if (!error_.ok()) return Event::kError;
+  if (!CheckHeader(header)) return Event::kError;
 
   const size_t size = sizeof header + header.body_size;
   while (buffer_.size() < size) {
@@ -82,23 +81,28 @@ FrameReader::Event FrameReader::FinishPayload() {
   }
 }
 
-absl::Status FrameReader::CheckHeader(const FrameHeader& header) const {
+bool FrameReader::CheckHeader(const FrameHeader& header) {
   if (in_handshake_ &&
       (header.type != FrameType::kHello || header.body_size > kMaxHelloBytes ||
        header.payload_size > 0)) {
-    return ProtocolError("the peer does not speak tensorpipe_like's protocol");
+    error_ =
+        ProtocolError("the peer does not speak tensorpipe_like's protocol");
+  } else if (header.body_size > kMaxBodyBytes ||
+             header.payload_size > kMaxPayloadBytes) {
+    error_ = ProtocolError(absl::StrCat("a frame of ", header.body_size, " + ",
+                                        header.payload_size,
+                                        " bytes is over the limit"));
   }
-  if (header.body_size > kMaxBodyBytes ||
-      header.payload_size > kMaxPayloadBytes) {
-    return ProtocolError(absl::StrCat("a frame of ", header.body_size, " + ",
-                                      header.payload_size,
-                                      " bytes is over the limit"));
-  }
-  return absl::OkStatus();
+  return error_.ok();
 }
 
 bool FrameReader::Fill(size_t buffered) {
   if (budget_ == 0) return false;
+  if (target_cursor_.done()) {
+    const size_t read = Read({buffer_.Reserve(buffered)});
+    buffer_.Extend(read);
+    return read > 0;
+  }
   scatter_.clear();
   size_t direct = 0;
   SegmentCursor ahead = target_cursor_;
@@ -107,25 +111,25 @@ bool FrameReader::Fill(size_t buffered) {
     scatter_.push_back(ahead.Next(kBatchBytes - direct));
     direct += scatter_.back().size;
   }
-  size_t wanted = direct;
-  if (ahead.done()) {
-    scatter_.push_back(buffer_.Reserve(buffered));
-    wanted += buffered;
-  }
-
-  const absl::StatusOr<size_t> read = connection_.Read(scatter_);
-  if (!read.ok()) {
-    error_ = read.status();
-    return false;
-  }
-  // After a short read, another would only find the connection empty.
-  budget_ = *read < wanted ? 0 : budget_ - std::min(budget_, *read);
-  bytes_read_ += *read;
-  direct = std::min(direct, *read);
+  if (ahead.done()) scatter_.push_back(buffer_.Reserve(buffered));
+  const size_t read = Read(scatter_);
+  direct = std::min(direct, read);
   target_cursor_.Skip(direct);
   payload_left_ -= direct;
-  buffer_.Extend(*read - direct);
-  return *read > 0;
+  buffer_.Extend(read - direct);
+  return read > 0;
+}
+
+size_t FrameReader::Read(Segments into) {
+  const absl::StatusOr<size_t> read = connection_.Read(into);
+  if (!read.ok()) {
+    error_ = read.status();
+    return 0;
+  }
+  // After a short read, another would only find the connection empty.
+  budget_ = *read < TotalSize(into) ? 0 : budget_ - std::min(budget_, *read);
+  bytes_read_ += *read;
+  return *read;
 }
 
 }  // namespace tensorpipe_like::protocol

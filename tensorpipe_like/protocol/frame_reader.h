@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -42,6 +43,15 @@ class FrameReader {
   // segments, it is dropped.
   void ReadPayloadInto(Segments target);
 
+  // Instead: the whole payload, if it came with its frame, or else null. It is
+  // valid as long as the frame, and has no kPayloadEnd.
+  const char* TakeBufferedPayload() {
+    if (buffer_.size() < payload_left_) return nullptr;
+    const char* payload = buffer_.data();
+    buffer_.Consume(std::exchange(payload_left_, 0));
+    return payload;
+  }
+
   uint64_t bytes_read() const { return bytes_read_; }
   void Trim();
 
@@ -50,11 +60,12 @@ class FrameReader {
 
   Event NextFrame();
   Event FinishPayload();
-  absl::Status CheckHeader(const FrameHeader& header) const;
+  bool CheckHeader(const FrameHeader& header);
 
   // Reads into the payload's target, if any, and then up to `buffered` bytes
   // into the buffer. False if nothing came.
   bool Fill(size_t buffered);
+  size_t Read(Segments into);
   Event Stalled() const { return error_.ok() ? Event::kNone : Event::kError; }
 
   Connection& connection_;

@@ -53,14 +53,15 @@ void FrameWriter::GiveBack() {
   back_.Clear();
 }
 
-void FrameWriter::Flush() {
-  while (!idle()) {
-    const size_t wanted = Gather();
-    const absl::StatusOr<size_t> written = connection_.Write(gather_);
+void FrameWriter::WriteAll() {
+  do {
+    const Segment front = front_.segment();
+    const Segments next = borrowing() ? Gather() : Segments(&front, 1);
+    const absl::StatusOr<size_t> written = connection_.Write(next);
     if (!written.ok()) return Shut(written.status());
     Consume(*written);
-    if (*written < wanted) return;
-  }
+    if (*written < TotalSize(next)) return;
+  } while (!idle());
 }
 
 void FrameWriter::Shut(absl::Status reason) {
@@ -85,7 +86,7 @@ void FrameWriter::AppendHead(ByteBuffer& buffer, FrameType type,
   buffer.Append(body.data(), body.size());
 }
 
-size_t FrameWriter::Gather() {
+Segments FrameWriter::Gather() {
   gather_.clear();
   if (!front_.empty()) gather_.push_back(front_.segment());
   SegmentCursor ahead = borrowed_cursor_;
@@ -93,7 +94,7 @@ size_t FrameWriter::Gather() {
     gather_.push_back(ahead.Next(kAll));
   }
   if (ahead.done() && !back_.empty()) gather_.push_back(back_.segment());
-  return TotalSize(gather_);
+  return gather_;
 }
 
 void FrameWriter::Consume(size_t size) {

@@ -35,7 +35,9 @@ class FrameWriter {
   void GiveBack();
 
   // Writes what the connection takes.
-  void Flush();
+  void Flush() {
+    if (!idle()) WriteAll();
+  }
 
   // Drops every later frame.
   void Seal() { sealed_ = true; }
@@ -55,8 +57,10 @@ class FrameWriter {
   static void AppendHead(ByteBuffer& buffer, FrameType type,
                          std::string_view body, size_t payload_size);
 
-  // Lists what comes next in `gather_`, and gives its size.
-  size_t Gather();
+  void WriteAll();
+
+  // Lists what comes next.
+  Segments Gather();
   void Consume(size_t size);
 
   Connection& connection_;

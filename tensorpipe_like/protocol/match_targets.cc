@@ -97,16 +97,15 @@ absl::Status MatchTargets(const Descriptor& descriptor,
   return absl::OkStatus();
 }
 
-Receipt TakeReceipt(Descriptor& descriptor,
-                    const std::vector<uint32_t>& order) {
-  Receipt receipt = {.metadata = std::move(descriptor.metadata)};
+void TakeReceipt(Descriptor& descriptor, const std::vector<uint32_t>& order,
+                 Receipt& receipt) {
+  if (!descriptor.metadata.empty()) receipt.metadata.swap(descriptor.metadata);
   for (size_t i = 0; i < descriptor.tensors.size(); ++i) {
     std::string& metadata = descriptor.tensors[i].metadata;
     if (metadata.empty()) continue;
     receipt.tensor_metadata.resize(descriptor.tensors.size());
     receipt.tensor_metadata[order.empty() ? i : order[i]] = std::move(metadata);
   }
-  return receipt;
 }
 
 }  // namespace tensorpipe_like::protocol

@@ -16,8 +16,9 @@ absl::Status MatchTargets(const Descriptor& descriptor,
                           absl::Span<const Tensor> targets,
                           std::vector<uint32_t>& order);
 
-// Moves the metadata out of `descriptor`.
-Receipt TakeReceipt(Descriptor& descriptor, const std::vector<uint32_t>& order);
+// Moves the metadata from `descriptor` to an empty receipt.
+void TakeReceipt(Descriptor& descriptor, const std::vector<uint32_t>& order,
+                 Receipt& receipt);
 
 }  // namespace tensorpipe_like::protocol
 

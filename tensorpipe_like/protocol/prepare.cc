@@ -37,6 +37,13 @@ absl::Status CheckStrides(const TensorView& view, size_t size) {
   return absl::OkStatus();
 }
 
+// The size of a valid CPU view without strides, which needs no further look.
+std::optional<size_t> PlainSize(const TensorView& view) {
+  if (!view.device.is_cpu() || !view.strides.empty() || view.data == nullptr)
+    return std::nullopt;
+  return TryByteSize(view.dtype, view.shape);
+}
+
 // Checks views, and marks each of their streams once.
 class Placer {
  public:
@@ -45,7 +52,7 @@ class Placer {
   absl::Status Place(const TensorView& view, Placement& placement) {
     TPL_ASSIGN_OR_RETURN(const size_t size, ByteSize(view.dtype, view.shape));
     if (!view.strides.empty()) TPL_RETURN_IF_ERROR(CheckStrides(view, size));
-    placement = {{static_cast<char*>(view.data), size}, view.device};
+    placement.memory.size = size;
     if (size == 0) return absl::OkStatus();
     if (view.data == nullptr) {
       return absl::InvalidArgumentError("its data is null");
@@ -65,9 +72,15 @@ class Placer {
 
   absl::Status PlaceAll(absl::Span<const Tensor> tensors,
                         Placements& placements) {
-    placements.resize(tensors.size());
+    placements.clear();
+    placements.reserve(tensors.size());
     for (size_t i = 0; i < tensors.size(); ++i) {
-      const absl::Status status = Place(tensors[i].view, placements[i]);
+      const TensorView& view = tensors[i].view;
+      const std::optional<size_t> size = PlainSize(view);
+      placements.push_back(
+          {{static_cast<char*>(view.data), size.value_or(0)}, view.device});
+      if (size.has_value()) continue;
+      const absl::Status status = Place(view, placements.back());
       if (!status.ok())
         return Annotate(status, TensorLabel(i, tensors[i].name));
     }
@@ -91,13 +104,13 @@ bool FitsIn(const Placements& placements, size_t limit) {
 absl::Status AddInline(const Placement& placement, const Paths& paths,
                        SendRequest& request) {
   if (placement.device.is_cpu()) {
-    request.inline_data.push_back(placement.memory);
+    request.frame.inline_data.push_back(placement.memory);
     return absl::OkStatus();
   }
   const size_t size = placement.memory.size;
   request.bounce.push_back(std::make_unique_for_overwrite<char[]>(size));
   char* const bounce = request.bounce.back().get();
-  request.inline_data.push_back({bounce, size});
+  request.frame.inline_data.push_back({bounce, size});
   return AddDeviceCopy(placement, bounce, /*to_device=*/false, paths,
                        request.downloads);
 }
@@ -131,10 +144,10 @@ absl::StatusOr<std::shared_ptr<void>> AllocateTensor(
 
 absl::Status PrepareSend(const Message& message, size_t eager_bytes,
                          const Paths& paths, SendRequest& request) {
-  request.tensor_count = message.tensors.size();
-  if (request.tensor_count > kMaxTensors) {
+  request.frame.tensor_count = message.tensors.size();
+  if (request.frame.tensor_count > kMaxTensors) {
     return absl::InvalidArgumentError(
-        absl::StrCat("the message has ", request.tensor_count,
+        absl::StrCat("the message has ", request.frame.tensor_count,
                      " tensors: the limit is ", kMaxTensors));
   }
   Placements placements;
@@ -144,7 +157,7 @@ absl::Status PrepareSend(const Message& message, size_t eager_bytes,
   const bool is_eager = FitsIn(placements, eager_bytes);
   if (!is_eager) request.bulk.reserve(placements.size());
   size_t room = eager_bytes;
-  EncodeMessageHead(message, request.descriptor);
+  EncodeMessageHead(message, request.frame.descriptor);
   for (size_t i = 0; i < placements.size(); ++i) {
     const Placement& placement = placements[i];
     const size_t size = placement.memory.size;
@@ -152,7 +165,7 @@ absl::Status PrepareSend(const Message& message, size_t eager_bytes,
         placement.device.is_cpu() && size <= std::min(room, kSmallTensorBytes);
     const bool is_bulk = size > 0 && !is_eager && !is_small;
     EncodeTensor(message.tensors[i], placement.device, is_bulk,
-                 request.descriptor);
+                 request.frame.descriptor);
     if (is_bulk) {
       request.bulk.push_back(placement);
     } else if (size > 0) {
@@ -160,13 +173,28 @@ absl::Status PrepareSend(const Message& message, size_t eager_bytes,
       TPL_RETURN_IF_ERROR(AddInline(placement, paths, request));
     }
   }
-  if (request.descriptor.view().size() > kMaxBodyBytes) {
+  if (request.frame.descriptor.view().size() > kMaxBodyBytes) {
     return absl::InvalidArgumentError(
         absl::StrCat("the message's names, shapes and metadata take ",
-                     request.descriptor.view().size(), " bytes: the limit is ",
-                     kMaxBodyBytes));
+                     request.frame.descriptor.view().size(),
+                     " bytes: the limit is ", kMaxBodyBytes));
   }
   return absl::OkStatus();
+}
+
+bool PreparePlainSend(const Message& message, size_t eager_bytes,
+                      MessageFrame& frame) {
+  frame.tensor_count = message.tensors.size();
+  EncodeMessageHead(message, frame.descriptor);
+  for (const Tensor& tensor : message.tensors) {
+    const std::optional<size_t> size = PlainSize(tensor.view);
+    if (!size.has_value() || *size > eager_bytes) return false;
+    eager_bytes -= *size;
+    EncodeTensor(tensor, Device::Cpu(), /*is_bulk=*/false, frame.descriptor);
+    frame.inline_data.push_back({static_cast<char*>(tensor.view.data), *size});
+  }
+  return frame.tensor_count <= kMaxTensors &&
+         frame.descriptor.view().size() <= kMaxBodyBytes;
 }
 
 absl::Status PrepareTargets(const Paths& paths, ReceiveRequest& request) {

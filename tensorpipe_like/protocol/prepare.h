@@ -15,6 +15,11 @@ namespace tensorpipe_like::protocol {
 absl::Status PrepareSend(const Message& message, size_t eager_bytes,
                          const Paths& paths, SendRequest& request);
 
+// The short way, for an eager message of plain CPU tensors, which needs no
+// request. False for any other message, valid or not.
+bool PreparePlainSend(const Message& message, size_t eager_bytes,
+                      MessageFrame& frame);
+
 // Checks `request.targets`.
 absl::Status PrepareTargets(const Paths& paths, ReceiveRequest& request);
 

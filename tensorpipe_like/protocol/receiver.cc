@@ -127,8 +127,7 @@ void Receiver::Finish(ReceiveRequest& request) {
       ++messages_;
       inline_bytes_ += message->inline_bytes;
       if (request.kind == ReceiveRequest::Kind::kInto) {
-        request.receipt =
-            TakeReceipt(message->descriptor, request.target_order);
+        TakeReceipt(message->descriptor, request.target_order, request.receipt);
       }
     }
     inbox_.Remove(*message);
@@ -262,18 +261,42 @@ absl::Status Receiver::OnMessage(const Frame& frame) {
   // The peer has been told how many were taken.
   if (!closed_.ok()) return absl::OkStatus();
   TPL_ASSIGN_OR_RETURN(Incoming* const message, inbox_.Add(frame));
-  if (message->payload_arrived) {
+  FrameReader& reader = link_.stream->reader;
+  ReceiveRequest* const request = TakeDirectly(*message);
+  const char* payload =
+      message->payload_arrived ? "" : reader.TakeBufferedPayload();
+  if (payload == nullptr) {
+    reading_ = true;
+    filling_ = message;
+    reader.ReadPayloadInto(PayloadTarget(*message));
+    return absl::OkStatus();
+  }
+  message->payload_arrived = true;
+  if (request == nullptr) {
+    message->payload.Append(payload, frame.payload_size);
     MatchQueued(/*take_bulk=*/false);
     return absl::OkStatus();
   }
-  reading_ = true;
-  filling_ = message;
-  if (!LandDirectly(*message)) {
-    const Segment room = message->payload.Reserve(frame.payload_size);
-    message->payload.Extend(room.size);
-    link_.stream->reader.ReadPayloadInto({&room, 1});
+  for (const uint32_t tensor : message->inline_tensors) {
+    const Segment& target = request->PlacementOf(tensor).memory;
+    std::memcpy(target.data, payload, target.size);
+    payload += target.size;
   }
+  Finish(*request);
   return absl::OkStatus();
+}
+
+Segments Receiver::PayloadTarget(Incoming& message) {
+  landing_.clear();
+  if (message.receive == nullptr) {
+    landing_.push_back(message.payload.Reserve(message.inline_bytes));
+    message.payload.Extend(message.inline_bytes);
+  } else {
+    for (const uint32_t tensor : message.inline_tensors) {
+      landing_.push_back(message.receive->PlacementOf(tensor).memory);
+    }
+  }
+  return landing_;
 }
 
 void Receiver::OnPayloadEnd() {

@@ -85,7 +85,7 @@ class Receiver final : public Direction {
   void MatchQueued(bool take_bulk);
   void MatchClaimed(Incoming& message);
   bool Offer(ReceiveRequest& request, Incoming& message);
-  bool LandDirectly(Incoming& message);
+  ReceiveRequest* TakeDirectly(Incoming& message);
   absl::StatusOr<bool> PrepareMemory(ReceiveRequest& request,
                                      const Incoming& message);
   void AllocateOffLoop(ReceiveRequest& request, const Incoming& message);
@@ -98,6 +98,7 @@ class Receiver final : public Direction {
   void Finish(ReceiveRequest& request);
 
   absl::Status OnMessage(const Frame& frame);
+  Segments PayloadTarget(Incoming& message);
   absl::Status OnCommit(WireReader& in);
   void Lose(Incoming& message, const absl::Status& reason);
   void Drop(Incoming& message, std::string_view why_no_path = {});

@@ -16,10 +16,10 @@ using Kind = ReceiveRequest::Kind;
 
 bool InlineTargetsAreCpu(const ReceiveRequest& request,
                          const Incoming& message) {
-  return std::all_of(message.inline_tensors.begin(),
-                     message.inline_tensors.end(), [&request](uint32_t tensor) {
-                       return request.PlacementOf(tensor).device.is_cpu();
-                     });
+  bool all = true;
+  for (const uint32_t tensor : message.inline_tensors)
+    all &= request.PlacementOf(tensor).device.is_cpu();
+  return all;
 }
 
 }  // namespace
@@ -107,23 +107,18 @@ bool Receiver::Offer(ReceiveRequest& request, Incoming& message) {
   return true;
 }
 
-// Has an eager message's payload read straight into a waiting receive's memory,
-// if there is nothing to wait for.
-bool Receiver::LandDirectly(Incoming& message) {
+// Lets a waiting receive take an eager message that has just been announced, if
+// the payload can go straight into its memory.
+ReceiveRequest* Receiver::TakeDirectly(Incoming& message) {
   ReceiveRequest* request = queue_.next();
   if (request == nullptr || request->kind == Kind::kDescriptor ||
       request->impatient || !message.committed || inbox_.front() != &message ||
       !PrepareMemory(*request, message).value_or(false) ||
       !InlineTargetsAreCpu(*request, message)) {
-    return false;
+    return nullptr;
   }
-  landing_.clear();
-  for (const uint32_t tensor : message.inline_tensors) {
-    landing_.push_back(request->PlacementOf(tensor).memory);
-  }
-  link_.stream->reader.ReadPayloadInto(landing_);
   Take(*request, message);
-  return true;
+  return request;
 }
 
 // Whether the request has memory for this message, and may write to it.

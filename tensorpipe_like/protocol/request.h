@@ -72,17 +72,22 @@ struct Request : ListNode<Request> {
   bool out_of_turn = false;  // It was cancelled, and need not wait.
 };
 
+// The frame that announces a message.
+struct MessageFrame {
+  WireWriter descriptor;
+  size_t tensor_count = 0;
+  absl::InlinedVector<Segment, 4> inline_data;  // All in host memory.
+};
+
 struct SendRequest : Request {
   using Request::Request;
 
-  WireWriter descriptor;
-  size_t tensor_count = 0;
+  MessageFrame frame;
 
   // More sends are likely to follow, and may share a write with this one.
   bool in_burst = false;
 
-  // The payload, all in host memory. Device tensors are fetched into `bounce`.
-  absl::InlinedVector<Segment, 4> inline_data;
+  // Inline device tensors are first copied to `bounce`.
   std::vector<DeviceCopyJob> downloads;
   std::vector<std::unique_ptr<char[]>> bounce;
 

@@ -101,21 +101,37 @@ void Sender::AnnounceReady() {
   }
 }
 
-void Sender::Announce(SendRequest& request) {
+bool Sender::TrySend(const MessageFrame& frame) {
+  if (!queue_.empty() || !refusal_.ok() || !credit_.open() ||
+      !Write(frame, /*in_burst=*/false))
+    return false;
+  ++messages_;
+  committed_end_ = next_id_;
+  return true;
+}
+
+// Gives the message the next id, unless the connection has failed.
+bool Sender::Write(const MessageFrame& frame, bool in_burst) {
   FrameWriter& writer = link_.stream->writer;
-  const std::string_view body = request.descriptor.view();
-  const size_t payload_size = TotalSize(request.inline_data);
-  if (request.in_burst && payload_size <= kBurstMessageBytes &&
+  const std::string_view body = frame.descriptor.view();
+  const size_t payload_size = TotalSize(frame.inline_data);
+  if (in_burst && payload_size <= kBurstMessageBytes &&
       writer.copied_bytes() < kBurstBytes) {
-    writer.Queue(FrameType::kMessage, body, request.inline_data);
+    writer.Queue(FrameType::kMessage, body, frame.inline_data);
   } else {
-    writer.Write(FrameType::kMessage, body, request.inline_data);
-    if (!writer.error().ok()) return;
+    writer.Write(FrameType::kMessage, body, frame.inline_data);
   }
-  queue_.BeginNext();
-  credit_.Use(CreditCost(body.size(), payload_size, request.tensor_count));
+  if (!writer.error().ok()) return false;
+  credit_.Use(CreditCost(body.size(), payload_size, frame.tensor_count));
   inline_bytes_ += payload_size;
-  request.id = next_id_++;
+  ++next_id_;
+  return true;
+}
+
+void Sender::Announce(SendRequest& request) {
+  if (!Write(request.frame, request.in_burst)) return;
+  queue_.BeginNext();
+  request.id = next_id_ - 1;
   if (request.bulk.empty()) return Commit(request);
 
   offered_.emplace(*request.id, &request);

@@ -22,6 +22,9 @@ class Sender final : public Direction {
   Sender(Link& link, uint64_t credit_bytes)
       : Direction(LaneSet::Role::kSender, link), credit_(credit_bytes) {}
 
+  // Commits an eager message, if it has nothing to wait for.
+  bool TrySend(const MessageFrame& frame);
+
   void Submit(SendRequest& request);
   void Cancel(SendRequest& request, const absl::Status& reason);
 
@@ -61,6 +64,7 @@ class Sender final : public Direction {
   void OnLaneFailed(uint64_t lane, const absl::Status& reason) override;
   void OnTransferEnded(const TransferState& transfer) override;
 
+  bool Write(const MessageFrame& frame, bool in_burst);
   void AnnounceReady();
   void Announce(SendRequest& request);
   void Commit(SendRequest& request);

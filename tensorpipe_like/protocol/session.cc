@@ -53,6 +53,12 @@ Session::Session(EventLoop& loop, DeviceCopier& copier, Agreement agreement,
   ScheduleTick();
 }
 
+bool Session::TrySend(const MessageFrame& frame) {
+  const bool sent = sender_.TrySend(frame);
+  WakeIfBusy();
+  return sent;
+}
+
 void Session::Submit(SendRequest& request) {
   sender_.Submit(request);
   if (!sender_.empty()) link_.Wake();

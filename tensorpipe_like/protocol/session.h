@@ -49,6 +49,9 @@ class Session final : private Poller {
   Session(EventLoop& loop, DeviceCopier& copier, Agreement agreement,
           Callbacks callbacks);
 
+  // See Sender::TrySend().
+  bool TrySend(const MessageFrame& frame);
+
   // A request may complete inside any of these.
   void Submit(SendRequest& request);
   void Submit(ReceiveRequest& request);

@@ -73,13 +73,13 @@ void Engine::Turn(Bell& bell, Time deadline, Done done) {
   if (done() || now >= deadline) return;
   if (!loop_.busy()) {
     SleepOn(bell, std::min(deadline, loop_.NextDeadline()), loop_.fd());
-    loop_.ExpectIo();
     return;
   }
   if (now - last_work_ >= kYieldAfter) {
     mutex_.unlock();
     sched_yield();
     mutex_.lock();
+    loop_.ExpectDelay();
   }
   mutex_.LetOthersIn();
 }
@@ -90,6 +90,7 @@ void Engine::SleepOn(Bell& bell, Time deadline, int other_fd) {
   bell.Sleep(deadline, other_fd);
   mutex_.lock();
   bell.Disarm();
+  loop_.ExpectIo();
 }
 
 bool Engine::Await(const bool& flag, Time deadline, bool patient) {
@@ -110,6 +111,7 @@ void Engine::Drive(const bool& flag, Time deadline, bool patient) {
   drives_.store(drives_.load(std::memory_order_relaxed) + 1,
                 std::memory_order_relaxed);
   last_work_ = {};
+  loop_.ExpectDelay();
   // An owner that sleeps on the loop would be woken by every event.
   if (owner_sleeps_on_loop_) owner_bell_.Ring();
 
@@ -195,6 +197,7 @@ int Engine::RunCallbacks() {
     Announce(call->delivered_);
   }
   in_callback_ = false;
+  loop_.ExpectDelay();
   const int count = static_cast<int>(running_.size());
   running_.clear();
   return count;
@@ -245,6 +248,7 @@ void Engine::StandBy() {
   mutex_.lock();
   owner_bell_.Disarm();
   owner_on_standby_ = false;
+  loop_.ExpectDelay();
   // One long wait: its driver rings when it leaves.
   if (!rung && driver_flag_ != nullptr && due_.empty() && !stopped_) {
     SleepOn(owner_bell_, kNever, -1);

@@ -17,6 +17,9 @@ using std::chrono::microseconds;
 // often.
 constexpr microseconds kIoInterval(20);
 
+// Reading the clock takes as long as a step that finds nothing.
+constexpr int kStepsPerClockRead = 8;
+
 // Nothing signals a fence, so it is polled: without a pause for about the time
 // of a chunk's copy, and then between naps that grow with the wait.
 constexpr microseconds kFenceSpin(500);
@@ -109,7 +112,10 @@ std::shared_ptr<WorkerPool> Loop::Close() {
 bool Loop::Step() {
   stepping_ = true;
   needs_step_ = false;
-  now_ = Clock::now();
+  if (steps_on_old_time_-- == 0) {
+    now_ = Clock::now();
+    steps_on_old_time_ = kStepsPerClockRead - 1;
+  }
   const bool does_io = now_ >= next_io_ || io_->changed();
   if (does_io) {
     io_->Run();
@@ -118,6 +124,7 @@ bool Loop::Step() {
   bool worked = !fences_.empty() && CheckFences();
   worked |= RunPollers();
   if (does_io) io_->FireTimers();
+  if (worked) ExpectDelay();
   stepping_ = false;
   return worked;
 }

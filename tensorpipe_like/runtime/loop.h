@@ -30,13 +30,20 @@ class Loop final : public EventLoop {
   // and timers. Never blocks. Says whether it found work.
   bool Step();
 
-  // Makes the next step look at descriptors and timers.
-  void ExpectIo() { next_io_ = {}; }
+  // The next step does not follow straight on the last, so it must read the
+  // clock.
+  void ExpectDelay() { steps_on_old_time_ = 0; }
+
+  // Makes it look at descriptors and timers too.
+  void ExpectIo() {
+    ExpectDelay();
+    next_io_ = {};
+  }
 
   // Whether work was added from outside since the last step.
   bool needs_step() const { return needs_step_; }
 
-  // When the last step began.
+  // When one of the last few steps began.
   Time now() const { return now_; }
 
   // Whether the next step should follow at once. If not, it can wait until fd()
@@ -88,6 +95,7 @@ class Loop final : public EventLoop {
   Time now_;
   Time next_io_;
   Time last_fence_news_;
+  int steps_on_old_time_ = 0;
   bool stepping_ = false;
   bool needs_step_ = false;
 };

@@ -34,6 +34,10 @@ Pipe::~Pipe() {
 
 absl::Status Pipe::Send(const Message& message,
                         const SendOptions& options) const {
+  if (state_ != nullptr && !options.stop.stop_requested() &&
+      state_->TrySend(message)) {
+    return absl::OkStatus();
+  }
   return RunCall<SendCall>(state_, Limits(options), Form::kBlocking, message);
 }
 

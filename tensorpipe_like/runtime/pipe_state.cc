@@ -1,6 +1,9 @@
 #include "tensorpipe_like/runtime/pipe_state.h"
 
+#include <mutex>
 #include <utility>
+
+#include "tensorpipe_like/protocol/prepare.h"
 
 namespace tensorpipe_like::runtime {
 namespace {
@@ -24,6 +27,15 @@ PipeState::PipeState(ContextState& context, protocol::Agreement agreement,
     : context_(context.shared_from_this()),
       session_(context.loop(), context.copier(), std::move(agreement),
                {std::move(on_open), [this] { OnFinished(); }}) {}
+
+bool PipeState::TrySend(const Message& message) {
+  protocol::MessageFrame frame;
+  if (engine().forked() ||
+      !PreparePlainSend(message, options().eager_bytes, frame))
+    return false;
+  const std::lock_guard lock(engine());
+  return !engine().InCallback() && session_.TrySend(frame);
+}
 
 void PipeState::SubmitAsync(protocol::SendRequest& request) {
   if (!session_.costly_writes()) return session_.Submit(request);

@@ -28,6 +28,10 @@ class PipeState final : public Member,
   const protocol::Paths& paths() const { return session_.paths(); }
   const std::string& peer_name() const { return session_.peer_name(); }
 
+  // Does a blocking send that has nothing to wait for, without the cost of a
+  // call. It takes the lock itself.
+  bool TrySend(const Message& message);
+
   protocol::Session& session() { return session_; }
 
   // Submits a send whose caller does not wait. Those in quick succession share

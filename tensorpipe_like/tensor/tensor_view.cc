@@ -1,32 +1,28 @@
 #include "tensorpipe_like/tensor_view.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 
 namespace tensorpipe_like {
 
 size_t TensorView::byte_size() const {
-  return ByteSize(dtype, shape).value_or(0);
+  return TryByteSize(dtype, shape).value_or(0);
 }
 
 absl::StatusOr<size_t> ByteSize(DType dtype, absl::Span<const int64_t> shape) {
-  const auto refuse = [&](const char* reason) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(DescribeShape(dtype, shape), reason));
-  };
-  int64_t bits = int64_t{dtype.bits} * dtype.lanes;
-  if (bits == 0) return refuse(" has a dtype with no bits or no lanes");
-  if (shape.size() > kMaxRank) return refuse(" has a rank over 16");
-  bool overflows = false;
-  bool is_empty = false;
-  for (const int64_t size : shape) {
-    if (size < 0) return refuse(" has a negative size");
-    is_empty |= size == 0;
-    overflows |= __builtin_mul_overflow(bits, size, &bits);
+  if (const std::optional<size_t> size = TryByteSize(dtype, shape))
+    return *size;
+  const char* reason = " is too large: its size overflows";
+  if (dtype.bits == 0 || dtype.lanes == 0) {
+    reason = " has a dtype with no bits or no lanes";
+  } else if (shape.size() > kMaxRank) {
+    reason = " has a rank over 16";
+  } else if (*std::min_element(shape.begin(), shape.end()) < 0) {
+    reason = " has a negative size";
   }
-  if (is_empty) return 0;
-  if (overflows) return refuse(" is too large: its size overflows");
-  return (static_cast<size_t>(bits) + 7) / 8;
+  return absl::InvalidArgumentError(DescribeShape(dtype, shape) + reason);
 }
 
 std::string DescribeShape(DType dtype, absl::Span<const int64_t> shape) {

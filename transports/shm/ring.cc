@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "transports/shm/streaming_copy.h"
+
 namespace tensorpipe_like::shm {
 namespace {
 
@@ -14,6 +16,9 @@ constexpr size_t kInlineBytes = sizeof(Ring::Cell::bytes);
 // copies the next. Small cells start that sooner, and large ones cost less.
 constexpr size_t kSmallestCut = size_t{8} << 10;
 constexpr size_t kLargestCut = size_t{32} << 10;
+
+// A smaller write gains more from a shared cache than it can lose without one.
+constexpr size_t kStreamedBytes = size_t{16} << 10;
 
 // What a cell takes of the bulk area. The unit is larger than an inline cell,
 // so the rest of the area is never too small to be used.
@@ -58,9 +63,16 @@ size_t RingWriter::Write(Segments from) {
       bulk_written_ += BulkSpace(size);
       bulk_touched_ = true;
     }
-    source.Take(size, [place](Segment piece, size_t offset) {
-      std::memcpy(place + offset, piece.data, piece.size);
-    });
+    if (total >= kStreamedBytes) {
+      source.Take(size, [place](Segment piece, size_t offset) {
+        StreamingCopy(place + offset, piece.data, piece.size);
+      });
+      FinishStreaming();
+    } else {
+      source.Take(size, [place](Segment piece, size_t offset) {
+        std::memcpy(place + offset, piece.data, piece.size);
+      });
+    }
     bulk_ends_[index] = bulk_written_;
     cell.size.store(size, std::memory_order_relaxed);
     cell.sequence.store(++cells_written_, std::memory_order_release);

@@ -17,8 +17,10 @@
 namespace tensorpipe_like::channels {
 namespace {
 
-// Below this, the ring's two overlapped copies beat one copy by the kernel.
-constexpr size_t kMinBytes = size_t{16} << 20;
+// The ring's two overlapped copies end sooner than one copy by the kernel, but
+// keep a core busy at each end. From here on, freeing the sender's is worth
+// more.
+constexpr size_t kMinBytes = size_t{256} << 20;
 
 constexpr size_t kPullBytes = size_t{1} << 20;
 
