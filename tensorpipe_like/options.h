@@ -60,7 +60,9 @@ struct ContextOptions {
   absl::Duration linger = absl::Seconds(5);
 
   // How long a waiting thread polls after the last activity, before it sleeps.
-  absl::Duration spin = absl::Microseconds(100);
+  // If that is less than a wake-up takes, two peers can keep falling asleep on
+  // each other.
+  absl::Duration spin = absl::Milliseconds(1);
 
   LogLevel log_level = LogLevel::kWarning;
   LogSink log_sink = {};  // Default: stderr.

@@ -55,10 +55,6 @@ bool DecodeTensor(WireReader& in, TensorDescriptor& tensor) {
 
 }  // namespace
 
-void EncodeMessageHead(const Message& message, WireWriter& out) {
-  out.Bytes(message.metadata).Number(message.tensors.size());
-}
-
 void EncodeTensor(const Tensor& tensor, Device source, bool is_bulk,
                   WireWriter& out) {
   uint64_t flags = 0;

@@ -14,7 +14,10 @@
 namespace tensorpipe_like::protocol {
 
 // A descriptor is the message's head, then one entry for each tensor.
-void EncodeMessageHead(const Message& message, WireWriter& out);
+inline void EncodeMessageHead(std::string_view metadata, size_t tensor_count,
+                              WireWriter& out) {
+  out.Bytes(metadata).Number(tensor_count);
+}
 
 // A bulk tensor's data waits for a fetch. The others' is the frame's payload.
 void EncodeTensor(const Tensor& tensor, Device source, bool is_bulk,

@@ -29,6 +29,30 @@ FrameReader::Event FrameReader::Next() {
   return payload_left_ > 0 ? FinishPayload() : NextFrame();
 }
 
+FrameReader::Event FrameReader::Peek(size_t max_size) {
+  if (!buffer_.empty()) {
+    if (const Event event = PeekBuffered(max_size); event != Event::kNone)
+      return event;
+  }
+  if (!error_.ok()) return Event::kError;
+  const size_t read = Read({buffer_.Reserve(max_size)});
+  buffer_.Extend(read);
+  return read > 0 ? PeekBuffered(max_size) : Stalled();
+}
+
+FrameReader::Event FrameReader::PeekBuffered(size_t max_size) {
+  FrameHeader header;
+  if (buffer_.size() < sizeof header) return Event::kNone;
+  std::memcpy(&header, buffer_.data(), sizeof header);
+  const size_t size = sizeof header + header.body_size + header.payload_size;
+  if (size > max_size) return Event::kError;
+  if (buffer_.size() < size) return Event::kNone;
+  frame_ = {header.type,
+            {buffer_.data() + sizeof header, header.body_size},
+            header.payload_size};
+  return Event::kFrame;
+}
+
 void FrameReader::ReadPayloadInto(Segments target) {
   target_.assign(target.begin(), target.end());
   target_cursor_ = SegmentCursor(target_);

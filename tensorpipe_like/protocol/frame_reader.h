@@ -52,6 +52,20 @@ class FrameReader {
     return payload;
   }
 
+  // Between frames, and instead of a batch: reads once, if need be, and shows
+  // the next frame without passing it. kFrame means that its payload is here
+  // too, and kError that it is not one for this way: it is over `max_size`, or
+  // bad.
+  Event Peek(size_t max_size);
+  bool between_frames() const { return payload_left_ == 0; }
+
+  // Passes that frame, and gives its payload.
+  const char* TakePeeked() {
+    buffer_.Consume(sizeof(FrameHeader) + frame_.body.size() +
+                    frame_.payload_size);
+    return frame_.body.end();
+  }
+
   uint64_t bytes_read() const { return bytes_read_; }
   void Trim();
 
@@ -59,6 +73,7 @@ class FrameReader {
   static constexpr size_t kBatchBytes = size_t{512} << 10;
 
   Event NextFrame();
+  Event PeekBuffered(size_t max_size);
   Event FinishPayload();
   bool CheckHeader(const FrameHeader& header);
 

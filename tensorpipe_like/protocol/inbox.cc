@@ -42,7 +42,19 @@ Incoming* Inbox::Find(uint64_t id) {
 void Inbox::Dequeue(Incoming& message) {
   if (!std::exchange(message.queued, false)) return;
   held_.splice(held_.end(), queue_, message.position);
-  if (const uint64_t amount = credit_.Release(message.cost); amount > 0) {
+  ReleaseCredit(message.cost);
+}
+
+void Inbox::CountPassed(const Frame& frame, size_t tensor_count) {
+  const uint64_t cost =
+      CreditCost(frame.body.size(), frame.payload_size, tensor_count);
+  ++next_id_;
+  credit_.Charge(cost);
+  ReleaseCredit(cost);
+}
+
+void Inbox::ReleaseCredit(uint64_t cost) {
+  if (const uint64_t amount = credit_.Release(cost); amount > 0) {
     link_.Send(FrameType::kCredit, WireWriter().Number(amount));
   }
 }

@@ -48,6 +48,10 @@ class Inbox {
   // Decodes a kMessage frame to the back of the queue.
   absl::StatusOr<Incoming*> Add(const Frame& frame);
 
+  // Counts a message that was received without coming here. The queue is empty,
+  // so the sender had credit.
+  void CountPassed(const Frame& frame, size_t tensor_count);
+
   // The oldest message that is still queued, if any.
   Incoming* front() { return queue_.empty() ? nullptr : &queue_.front(); }
 
@@ -73,6 +77,8 @@ class Inbox {
   void Trim() { spare_.clear(); }
 
  private:
+  void ReleaseCredit(uint64_t cost);
+
   Link& link_;
   CreditLedger credit_;
   uint64_t next_id_ = 0;

@@ -38,10 +38,25 @@ absl::Status CheckStrides(const TensorView& view, size_t size) {
 }
 
 // The size of a valid CPU view without strides, which needs no further look.
-std::optional<size_t> PlainSize(const TensorView& view) {
+inline std::optional<size_t> PlainSize(const TensorView& view) {
   if (!view.device.is_cpu() || !view.strides.empty() || view.data == nullptr)
     return std::nullopt;
   return TryByteSize(view.dtype, view.shape);
+}
+
+bool PreparePlain(std::string_view metadata, absl::Span<const Tensor> tensors,
+                  size_t room, MessageFrame& frame) {
+  frame.tensor_count = tensors.size();
+  EncodeMessageHead(metadata, tensors.size(), frame.descriptor);
+  for (const Tensor& tensor : tensors) {
+    const std::optional<size_t> size = PlainSize(tensor.view);
+    if (!size.has_value() || *size > room) return false;
+    room -= *size;
+    EncodeTensor(tensor, Device::Cpu(), /*is_bulk=*/false, frame.descriptor);
+    frame.inline_data.push_back({static_cast<char*>(tensor.view.data), *size});
+  }
+  return frame.tensor_count <= kMaxTensors &&
+         frame.descriptor.view().size() <= kMaxBodyBytes;
 }
 
 // Checks views, and marks each of their streams once.
@@ -157,7 +172,8 @@ absl::Status PrepareSend(const Message& message, size_t eager_bytes,
   const bool is_eager = FitsIn(placements, eager_bytes);
   if (!is_eager) request.bulk.reserve(placements.size());
   size_t room = eager_bytes;
-  EncodeMessageHead(message, request.frame.descriptor);
+  EncodeMessageHead(message.metadata, message.tensors.size(),
+                    request.frame.descriptor);
   for (size_t i = 0; i < placements.size(); ++i) {
     const Placement& placement = placements[i];
     const size_t size = placement.memory.size;
@@ -184,17 +200,15 @@ absl::Status PrepareSend(const Message& message, size_t eager_bytes,
 
 bool PreparePlainSend(const Message& message, size_t eager_bytes,
                       MessageFrame& frame) {
-  frame.tensor_count = message.tensors.size();
-  EncodeMessageHead(message, frame.descriptor);
-  for (const Tensor& tensor : message.tensors) {
-    const std::optional<size_t> size = PlainSize(tensor.view);
-    if (!size.has_value() || *size > eager_bytes) return false;
-    eager_bytes -= *size;
-    EncodeTensor(tensor, Device::Cpu(), /*is_bulk=*/false, frame.descriptor);
-    frame.inline_data.push_back({static_cast<char*>(tensor.view.data), *size});
+  return PreparePlain(message.metadata, message.tensors, eager_bytes, frame);
+}
+
+bool PreparePlainReceive(absl::Span<const Tensor> targets, size_t max_bytes,
+                         MessageFrame& frame) {
+  for (const Tensor& target : targets) {
+    if (target.view.read_only || !target.metadata.empty()) return false;
   }
-  return frame.tensor_count <= kMaxTensors &&
-         frame.descriptor.view().size() <= kMaxBodyBytes;
+  return PreparePlain("", targets, max_bytes, frame);
 }
 
 absl::Status PrepareTargets(const Paths& paths, ReceiveRequest& request) {

@@ -20,6 +20,11 @@ absl::Status PrepareSend(const Message& message, size_t eager_bytes,
 bool PreparePlainSend(const Message& message, size_t eager_bytes,
                       MessageFrame& frame);
 
+// The frame of a message without metadata that would fit these targets. False
+// unless they are plain CPU tensors of up to `max_bytes` in all.
+bool PreparePlainReceive(absl::Span<const Tensor> targets, size_t max_bytes,
+                         MessageFrame& frame);
+
 // Checks `request.targets`.
 absl::Status PrepareTargets(const Paths& paths, ReceiveRequest& request);
 

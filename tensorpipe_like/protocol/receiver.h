@@ -26,6 +26,12 @@ class Receiver final : public Direction {
 
   LaneChooser& chooser() { return chooser_; }
 
+  // The short way for a blocking receive, while idle(). If the peeked frame is
+  // the `expected` one but for its metadata, comparing them takes the place of
+  // decoding and matching.
+  bool idle() { return empty() && inbox_.front() == nullptr; }
+  bool TryTakePeeked(const MessageFrame& expected, Receipt& receipt);
+
   void Submit(ReceiveRequest& request);
   void Cancel(ReceiveRequest& request, const absl::Status& reason);
 

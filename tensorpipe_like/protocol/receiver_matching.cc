@@ -1,5 +1,6 @@
 // The receiver's work up to the moment when a receive takes its message.
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 #include <utility>
 
@@ -23,6 +24,29 @@ bool InlineTargetsAreCpu(const ReceiveRequest& request,
 }
 
 }  // namespace
+
+bool Receiver::TryTakePeeked(const MessageFrame& expected, Receipt& receipt) {
+  FrameReader& reader = link_.stream->reader;
+  const Frame& frame = reader.frame();
+  WireReader in(frame.body);
+  const std::string_view metadata = in.Bytes();
+  // The first byte is the length of the metadata, which is zero.
+  if (frame.type != FrameType::kMessage ||
+      in.Rest() != expected.descriptor.view().substr(1) ||
+      frame.payload_size != TotalSize(expected.inline_data)) {
+    return false;
+  }
+  if (!metadata.empty()) receipt.metadata = metadata;
+  const char* payload = reader.TakePeeked();
+  for (const Segment& target : expected.inline_data) {
+    std::memcpy(target.data, payload, target.size);
+    payload += target.size;
+  }
+  ++messages_;
+  inline_bytes_ += frame.payload_size;
+  inbox_.CountPassed(frame, expected.tensor_count);
+  return true;
+}
 
 void Receiver::MatchAll() {
   MatchQueued(/*take_bulk=*/true);

@@ -52,6 +52,32 @@ class Session final : private Poller {
   // See Sender::TrySend().
   bool TrySend(const MessageFrame& frame);
 
+  // Receives the next message if it is the `expected` one and comes while
+  // `keep_trying()` holds. Otherwise it consumes nothing. It does nothing else
+  // meanwhile, so it tries only if the session has nothing else to do. Only
+  // while the session is awake.
+  template <typename KeepTrying>
+  bool TryReceive(const MessageFrame& expected, Receipt& receipt,
+                  KeepTrying keep_trying) {
+    FrameReader& reader = link_.stream->reader;
+    if (!state_.ok() || !sender_.empty() || !receiver_.idle() ||
+        !link_.stream->writer.idle() || !reader.between_frames()) {
+      return false;
+    }
+    const size_t max_size = expected.descriptor.view().size() +
+                            TotalSize(expected.inline_data) + kRoomForMetadata;
+    FrameReader::Event event = reader.Peek(max_size);
+    while (event == FrameReader::Event::kNone && keep_trying())
+      event = reader.Peek(max_size);
+    const bool received = event == FrameReader::Event::kFrame &&
+                          receiver_.TryTakePeeked(expected, receipt);
+    link_.stream->writer.Flush();  // Credit, perhaps.
+    // Its caller has seen to it that the session is awake, so what was read
+    // ahead will be found.
+    WakeIfBusy();
+    return received;
+  }
+
   // A request may complete inside any of these.
   void Submit(SendRequest& request);
   void Submit(ReceiveRequest& request);
@@ -66,6 +92,7 @@ class Session final : private Poller {
   void Abort(const absl::Status& why);
 
   bool connected() const { return link_.stream->connection != nullptr; }
+  const PollerWatch* poller() const { return link_.poller.get(); }
   bool finished() const { return link_.poller == nullptr; }
 
   // Once finished: whether the peer got all that was sent.
@@ -79,6 +106,8 @@ class Session final : private Poller {
   bool costly_writes() const { return link_.stream->traits.costly_calls; }
 
  private:
+  static constexpr size_t kRoomForMetadata = 256;
+
   bool Poll() override;
   bool Rest() override;
 

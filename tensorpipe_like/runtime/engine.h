@@ -49,6 +49,15 @@ class Engine : public std::enable_shared_from_this<Engine> {
     return in_callback_ && owner_ == std::this_thread::get_id();
   }
 
+  // Until when this thread may spin on one poller alone, without driving: while
+  // nothing else is going on, and the owner will look again by itself.
+  Time SoloSpinEnd(const PollerWatch* poller) {
+    const bool is_free = driver_flag_ == nullptr && !in_callback_ &&
+                         (manual_ || owner_on_standby_);
+    return is_free ? loop_.LendTo(poller) : Time();
+  }
+  bool contended() const { return mutex_.contended(); }
+
   // Works or sleeps until `flag` is set or the deadline passes, and returns the
   // flag. Whoever sets it calls Announce(). A `patient` caller leaves the work
   // to the background thread if it can.

@@ -30,9 +30,13 @@ class FairMutex {
   }
   void unlock() { mutex_.unlock(); }
 
+  bool contended() const {
+    return contenders_.load(std::memory_order_relaxed) > 0;
+  }
+
   // If another thread is waiting for the mutex, lets it have a turn.
   void LetOthersIn() {
-    if (contenders_.load(std::memory_order_relaxed) == 0) return;
+    if (!contended()) return;
     const uint64_t before = handovers_.load(std::memory_order_relaxed);
     const auto taken = [this, before] {
       return handovers_.load(std::memory_order_relaxed) != before;

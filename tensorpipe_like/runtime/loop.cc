@@ -174,6 +174,14 @@ bool Loop::busy() const {
          (!fences_.empty() && now_ < last_fence_news_ + kFenceSpin);
 }
 
+Time Loop::LendTo(const PollerWatch* poller) {
+  if (awake_.size() != 1 || awake_[0] == nullptr || awake_[0] != poller ||
+      !fences_.empty() || needs_step_)
+    return {};
+  awake_[0]->owes_poll = awake_[0]->restart_spin = true;
+  return next_io_;
+}
+
 bool Loop::RestNow() {
   std::erase_if(awake_, [](PollerSlot* slot) {
     return slot == nullptr || slot->TryRest();

@@ -52,6 +52,11 @@ class Loop final : public EventLoop {
   int fd() const { return io_->fd(); }
   Time NextDeadline();
 
+  // If `poller` is all that is awake, lets the caller do its work without
+  // stepping, and gives the time when a step is due. Otherwise that time has
+  // passed.
+  Time LendTo(const PollerWatch* poller);
+
   // Ends the spinning early where it can. Says whether it is safe to sleep.
   bool RestNow();
 

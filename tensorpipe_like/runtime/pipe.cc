@@ -59,7 +59,15 @@ Operation Pipe::AsyncReceive(const ReceiveOptions& options,
 
 absl::StatusOr<Receipt> Pipe::ReceiveInto(const std::vector<Tensor>& targets,
                                           const ReceiveOptions& options) const {
-  return RunCall<ReceiveIntoCall>(state_, Limits(options), Form::kBlocking,
+  // A copy, since the handle may be destroyed while this thread spins.
+  const std::shared_ptr<runtime::PipeState> state = state_;
+  Receipt receipt;
+  if (state != nullptr && options.timeout > absl::ZeroDuration() &&
+      !options.stop.stop_requested() &&
+      state->TryReceiveInto(targets, receipt)) {
+    return receipt;
+  }
+  return RunCall<ReceiveIntoCall>(state, Limits(options), Form::kBlocking,
                                   Claim(), targets, options);
 }
 

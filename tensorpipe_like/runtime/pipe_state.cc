@@ -11,6 +11,10 @@ namespace {
 // A send this soon after another is taken for part of a burst.
 constexpr std::chrono::microseconds kBurstGap(3);
 
+// The short way copies the payload once more, which beyond this costs too much.
+constexpr size_t kShortReceiveBytes = size_t{8} << 10;
+constexpr int kTriesPerClockRead = 32;
+
 }  // namespace
 
 std::shared_ptr<PipeState> PipeState::Create(ContextState& context,
@@ -35,6 +39,21 @@ bool PipeState::TrySend(const Message& message) {
     return false;
   const std::lock_guard lock(engine());
   return !engine().InCallback() && session_.TrySend(frame);
+}
+
+bool PipeState::TryReceiveInto(const std::vector<Tensor>& targets,
+                               Receipt& receipt) {
+  protocol::MessageFrame expected;
+  if (engine().forked() ||
+      !PreparePlainReceive(targets, kShortReceiveBytes, expected))
+    return false;
+  const std::lock_guard lock(engine());
+  const Time end = engine().SoloSpinEnd(session_.poller());
+  int tries = 0;
+  return Clock::now() < end && session_.TryReceive(expected, receipt, [&] {
+    return ++tries % kTriesPerClockRead != 0 ||
+           (!engine().contended() && Clock::now() < end);
+  });
 }
 
 void PipeState::SubmitAsync(protocol::SendRequest& request) {

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <vector>
 
 #include "tensorpipe_like/protocol/session.h"
 #include "tensorpipe_like/runtime/context_state.h"
@@ -28,9 +29,11 @@ class PipeState final : public Member,
   const protocol::Paths& paths() const { return session_.paths(); }
   const std::string& peer_name() const { return session_.peer_name(); }
 
-  // Does a blocking send that has nothing to wait for, without the cost of a
-  // call. It takes the lock itself.
+  // Short ways for small blocking calls in a steady exchange, which save the
+  // cost of a Call. They take the lock themselves. After false, nothing has
+  // happened.
   bool TrySend(const Message& message);
+  bool TryReceiveInto(const std::vector<Tensor>& targets, Receipt& receipt);
 
   protocol::Session& session() { return session_; }
 

@@ -91,7 +91,7 @@ TEST(Descriptor, ComesBackWholeAndNotAtAllIfCut) {
                    .target_device = Device::Cuda()},
                   {.view = {.dtype = kInt64, .shape = {}}}}};
   WireWriter body;
-  EncodeMessageHead(message, body);
+  EncodeMessageHead(message.metadata, message.tensors.size(), body);
   EncodeTensor(message.tensors[0], Device::Cuda(3), /*is_bulk=*/true, body);
   EncodeTensor(message.tensors[1], Device::Cpu(), /*is_bulk=*/false, body);
 

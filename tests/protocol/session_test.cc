@@ -45,6 +45,25 @@ TEST(Session, AnEagerSendNeedsNoReceiveUntilTheCreditIsUsedUp) {
   }
 }
 
+TEST(Session, TheShortWayTakesOnlyWhatFitsAndGivesCreditBack) {
+  Simulation sim;
+  sim.b.stopped = true;
+  for (int i = 0; i < 100; ++i) {  // Several windows.
+    const TrackedSend& send =
+        sim.a.Send(std::string(400, static_cast<char>(i)), std::to_string(i));
+    sim.Settle();
+    ASSERT_TRUE(Succeeded(send));
+    EXPECT_FALSE(sim.b.TryReceive(404).has_value());
+    EXPECT_EQ(sim.b.TryReceive(400).value_or(Receipt()).metadata,
+              std::to_string(i));
+    EXPECT_EQ(sim.b.receives.back().bytes, send.bytes);
+    sim.b.stopped = false;
+    sim.Settle();
+    sim.b.stopped = true;
+  }
+  EXPECT_EQ(sim.b.session->Describe().received.messages, 100U);
+}
+
 TEST(Session, AMessageThatIsWithdrawnBeforeItIsTakenIsNeverSeen) {
   Simulation sim;
   TrackedSend& first = sim.a.Send(std::string(kBulk, 'x'));
@@ -174,6 +193,10 @@ class Scramble {
         break;
       case 5:
         CancelOne(peer, peer.receives);
+        break;
+      case 6:
+      case 7:
+        peer.TryReceive(size_);
         break;
       default:
         peer.loop.Step();

@@ -117,6 +117,10 @@ bool SimulatedLoop::Step() {
   return any;
 }
 
+void SimulatedLoop::WakeAll() {
+  for (const auto& entry : entries_) entry->awake = true;
+}
+
 std::unique_ptr<SimulatedLoop::Handle> SimulatedLoop::Add(Entry entry) {
   entries_.push_back(std::make_shared<Entry>(std::move(entry)));
   return std::make_unique<Handle>(entries_.back());
@@ -193,11 +197,11 @@ SimulatedPeer::SimulatedPeer(const std::string& name,
           [this](const absl::Status& status) { opened = status; }, [] {}});
 }
 
-TrackedSend& SimulatedPeer::Send(std::string bytes) {
+TrackedSend& SimulatedPeer::Send(std::string bytes, std::string metadata) {
   TrackedSend& send = sends.emplace_back();
   send.bytes = std::move(bytes);
   send.request.outcome =
-      PrepareSend({.tensors = Split(send.bytes)}, eager_bytes_,
+      PrepareSend({std::move(metadata), Split(send.bytes)}, eager_bytes_,
                   session->paths(), send.request);
   session->Submit(send.request);
   return send;
@@ -211,6 +215,24 @@ TrackedReceive& SimulatedPeer::Receive(size_t size) {
   receive.request.outcome = PrepareTargets(session->paths(), receive.request);
   session->Submit(receive.request);
   return receive;
+}
+
+std::optional<Receipt> SimulatedPeer::TryReceive(size_t size) {
+  TrackedReceive& receive = receives.emplace_back();
+  receive.bytes.resize(size);
+  MessageFrame expected;
+  Receipt receipt;
+  int tries = 0;
+  const bool received =
+      PreparePlainReceive(Split(receive.bytes), size, expected) &&
+      session->TryReceive(expected, receipt, [&tries] { return ++tries < 50; });
+  loop.WakeAll();  // It is meant for a session that is awake.
+  if (!received) {
+    receives.pop_back();
+    return std::nullopt;
+  }
+  receive.Complete(absl::OkStatus());
+  return receipt;
 }
 
 Simulation::Simulation(uint32_t seed, const PeerSettings& settings)

@@ -22,6 +22,7 @@ class SimulatedLoop final : public EventLoop {
   // Gives each awake poller and each due event one turn. False if there was
   // none.
   bool Step();
+  void WakeAll();
   void AdvanceClock(absl::Duration duration) { now_ += duration; }
   const std::string& log() const { return log_; }
 
@@ -97,8 +98,11 @@ class SimulatedPeer {
 
   // A message is two tensors: the first quarter of its bytes, and the rest. The
   // results live as long as the peer.
-  TrackedSend& Send(std::string bytes);
+  TrackedSend& Send(std::string bytes, std::string metadata = "");
   TrackedReceive& Receive(size_t size);
+
+  // The short way. If it consumes nothing, the receive is not listed.
+  std::optional<Receipt> TryReceive(size_t size);
 
   SimulatedLoop loop;
   DeviceCopier copier{loop};

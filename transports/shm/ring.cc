@@ -3,9 +3,8 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <cstring>
 
-#include "transports/shm/streaming_copy.h"
+#include "transports/shm/ring_copy.h"
 
 namespace tensorpipe_like::shm {
 namespace {
@@ -70,7 +69,7 @@ size_t RingWriter::Write(Segments from) {
       FinishStreaming();
     } else {
       source.Take(size, [place](Segment piece, size_t offset) {
-        std::memcpy(place + offset, piece.data, piece.size);
+        CachedCopy(place + offset, piece.data, piece.size);
       });
     }
     bulk_ends_[index] = bulk_written_;
@@ -127,7 +126,7 @@ std::optional<size_t> RingReader::Read(Segments into) {
     }
     const size_t size =
         target.Take(unread_.size, [this](Segment piece, size_t offset) {
-          std::memcpy(piece.data, unread_.data + offset, piece.size);
+          CachedCopy(piece.data, unread_.data + offset, piece.size);
         });
     unread_ = {unread_.data + size, unread_.size - size};
     total += size;

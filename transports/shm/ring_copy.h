@@ -1,8 +1,6 @@
-// Copies that bypass the cache. An ordinary store must first take its line back
-// from the reader's core. Where the two cores share no cache, that makes a ring
-// several times slower than going through memory.
-#ifndef TRANSPORTS_SHM_STREAMING_COPY_H_
-#define TRANSPORTS_SHM_STREAMING_COPY_H_
+// Copies into and out of a ring, for where memcpy() is slow.
+#ifndef TRANSPORTS_SHM_RING_COPY_H_
+#define TRANSPORTS_SHM_RING_COPY_H_
 
 #include <algorithm>
 #include <cstddef>
@@ -15,8 +13,23 @@
 
 namespace tensorpipe_like::shm {
 
+// Beyond 2 KiB glibc copies with `rep movsb`. On AMD Zen that is many times
+// slower when the target lies just after the source within their pages, and a
+// steady flow can keep them so.
+inline void CachedCopy(char* to, const char* from, size_t size) {
+  const uintptr_t gap =
+      reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from);
+  const size_t step = (gap - 1) % 4096 < 31 ? 2048 : size;
+  for (size_t done = 0; done < size; done += step) {
+    std::memcpy(to + done, from + done, std::min(step, size - done));
+  }
+}
+
 #if defined(__x86_64__)
 
+// Bypasses the cache. An ordinary store must first take its line back from the
+// reader's core. Where the two cores share no cache, that makes a ring several
+// times slower than going through memory.
 inline void StreamingCopy(char* to, const char* from, size_t size) {
   constexpr size_t kLine = 64;
   // Only whole lines are streamed.
@@ -47,4 +60,4 @@ inline void FinishStreaming() {}
 
 }  // namespace tensorpipe_like::shm
 
-#endif  // TRANSPORTS_SHM_STREAMING_COPY_H_
+#endif  // TRANSPORTS_SHM_RING_COPY_H_
