@@ -14,7 +14,7 @@ constexpr size_t kInlineBytes = sizeof(Ring::Cell::bytes);
 // A write is cut into cells so that the reader can copy one while the writer
 // copies the next. Small cells start that sooner, and large ones cost less.
 constexpr size_t kSmallestCut = size_t{8} << 10;
-constexpr size_t kLargestCut = size_t{32} << 10;
+constexpr size_t kLargestCut = size_t{16} << 10;
 
 // A smaller write gains more from a shared cache than it can lose without one.
 constexpr size_t kStreamedBytes = size_t{16} << 10;
@@ -52,7 +52,12 @@ size_t RingWriter::Write(Segments from) {
   SegmentCursor source(from);
   size_t written = 0;
   while (written < total) {
-    const size_t size = Room(std::min(total - written, cut));
+    // A header gets a cell of its own, so that the data behind it stays
+    // aligned.
+    const bool is_header =
+        written == 0 && total >= kStreamedBytes && from[0].size <= kInlineBytes;
+    const size_t size =
+        Room(is_header ? from[0].size : std::min(total - written, cut));
     if (size == 0) break;
     const size_t index = cells_written_ % Ring::kCells;
     Ring::Cell& cell = ring_.cells[index];
@@ -126,7 +131,7 @@ std::optional<size_t> RingReader::Read(Segments into) {
     }
     const size_t size =
         target.Take(unread_.size, [this](Segment piece, size_t offset) {
-          CachedCopy(piece.data, unread_.data + offset, piece.size);
+          PrefetchingCopy(piece.data, unread_.data + offset, piece.size);
         });
     unread_ = {unread_.data + size, unread_.size - size};
     total += size;

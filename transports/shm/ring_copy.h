@@ -13,6 +13,8 @@
 
 namespace tensorpipe_like::shm {
 
+inline constexpr size_t kLine = 64;
+
 // Beyond 2 KiB glibc copies with `rep movsb`. On AMD Zen that is many times
 // slower when the target lies just after the source within their pages, and a
 // steady flow can keep them so.
@@ -25,13 +27,29 @@ inline void CachedCopy(char* to, const char* from, size_t size) {
   }
 }
 
+// For a source that is in no cache, and is read once. The processor's own
+// prefetching stops at every page.
+inline void PrefetchingCopy(char* to, const char* from, size_t size) {
+  constexpr size_t kAhead = 4096;
+  if (size < 4 * kAhead) return CachedCopy(to, from, size);
+  const auto prefetch = [from](size_t offset) {
+    __builtin_prefetch(from + offset, /*rw=*/0, /*locality=*/0);
+  };
+  for (size_t offset = 0; offset < kAhead; offset += kLine) prefetch(offset);
+  size_t done = 0;
+  for (; size - done >= kLine; done += kLine) {
+    prefetch(done + kAhead);  // At the end, the next cell.
+    std::memcpy(to + done, from + done, kLine);
+  }
+  std::memcpy(to + done, from + done, size - done);
+}
+
 #if defined(__x86_64__)
 
 // Bypasses the cache. An ordinary store must first take its line back from the
 // reader's core. Where the two cores share no cache, that makes a ring several
 // times slower than going through memory.
 inline void StreamingCopy(char* to, const char* from, size_t size) {
-  constexpr size_t kLine = 64;
   // Only whole lines are streamed.
   size_t done = std::min(size, -reinterpret_cast<uintptr_t>(to) % kLine);
   std::memcpy(to, from, done);
