@@ -1,0 +1,20 @@
+# The README's example is run, and the guide's snippets are compiled with it.
+function(tpl_extract_snippets output page preamble)
+  set(script ${CMAKE_CURRENT_SOURCE_DIR}/extract_snippets.cmake)
+  add_custom_command(OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} -DINPUT=${PROJECT_SOURCE_DIR}/${page}
+            -DOUTPUT=${output} -DPREAMBLE=${preamble} -P ${script}
+    DEPENDS ${PROJECT_SOURCE_DIR}/${page} ${script})
+endfunction()
+
+tpl_extract_snippets(readme.cc README.md "")
+tpl_extract_snippets(guide.cc docs/guide.md tests/docs/guide_preamble.h)
+
+add_executable(docs_test readme.cc guide.cc)
+tpl_target_defaults(docs_test)
+target_link_libraries(docs_test PRIVATE tensorpipe_like)
+add_test(NAME docs_test COMMAND docs_test)
+set_tests_properties(docs_test PROPERTIES
+  ENVIRONMENT "${TPL_TEST_ENVIRONMENT}" TIMEOUT 60
+  PASS_REGULAR_EXPRESSION "^step 7: 6\npipe to .*transport +shm"
+  FAIL_REGULAR_EXPRESSION "Sanitizer|runtime error")
