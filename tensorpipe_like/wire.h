@@ -13,7 +13,8 @@
 
 namespace tensorpipe_like {
 
-// Builds a byte string. Short ones need no allocation.
+// Builds a byte string. Short ones need no allocation. What is added must not
+// point into the writer itself.
 class WireWriter {
  public:
   WireWriter() {

@@ -213,7 +213,7 @@ void Receiver::OnTransferEnded(const TransferState& transfer) {
     verdicts_.CountTransfer(transfer.lane, transfer.bytes);
     if (transfer.confirmed && !request.failed()) {
       WireWriter body;
-      EncodeRuns(transfer.tensors, body.Number(message.id));
+      EncodeRuns(transfer.tensors, body.Number(message.id, transfer.lane));
       link_.Send(FrameType::kLanded, body);
     }
   } else if (transfer.confirmed && !message.committed) {

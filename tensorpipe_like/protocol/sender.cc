@@ -17,10 +17,6 @@ constexpr size_t kBurstBytes = size_t{64} << 10;
 
 constexpr size_t kMaxLanes = 4096;
 
-void MarkLanded(SendRequest& request, const std::vector<uint32_t>& tensors) {
-  for (const uint32_t tensor : tensors) request.landed[tensor] = true;
-}
-
 }  // namespace
 
 void Sender::Submit(SendRequest& request) {
@@ -155,11 +151,20 @@ void Sender::OnLaneFailed(uint64_t lane, const absl::Status& reason) {
              WireWriter().Number(lane).Bytes(MessageOf(reason)));
 }
 
+void Sender::MarkLanded(SendRequest& request, uint64_t lane,
+                        const std::vector<uint32_t>& tensors) {
+  size_t bytes = 0;
+  for (const uint32_t tensor : tensors) {
+    request.landed[tensor] = true;
+    bytes += request.bulk[tensor].memory.size;
+  }
+  verdicts_.CountTransfer(lane, bytes);
+}
+
 void Sender::OnTransferEnded(const TransferState& transfer) {
   auto& request = static_cast<SendRequest&>(*transfer.request);
-  if (!transfer.abandoned) {
-    verdicts_.CountTransfer(transfer.lane, transfer.bytes);
-    if (!transfer.confirmed) MarkLanded(request, transfer.tensors);
+  if (!transfer.abandoned && !transfer.confirmed) {
+    MarkLanded(request, transfer.lane, transfer.tensors);
   }
   Resume(request);
 }
@@ -221,7 +226,8 @@ void Sender::OnLanded(WireReader& in) {
   const auto offer = offered_.find(in.Number());
   if (offer == offered_.end()) return;
   SendRequest& request = *offer->second;
-  MarkLanded(request, DecodeRuns(in, request.bulk.size()));
+  const uint64_t lane = in.Number();
+  MarkLanded(request, lane, DecodeRuns(in, request.bulk.size()));
   if (in.ok()) Resume(request);
 }
 

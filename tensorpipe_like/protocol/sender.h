@@ -67,6 +67,8 @@ class Sender final : public Direction {
   bool Write(const MessageFrame& frame, bool in_burst);
   void AnnounceReady();
   void Announce(SendRequest& request);
+  void MarkLanded(SendRequest& request, uint64_t lane,
+                  const std::vector<uint32_t>& tensors);
   void Commit(SendRequest& request);
 
   absl::Status OnFetch(WireReader& in);

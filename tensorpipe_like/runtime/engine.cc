@@ -103,6 +103,8 @@ bool Engine::Await(const bool& flag, Time deadline, bool patient) {
     }
     if (!flag && Clock::now() >= deadline) break;
   }
+  // This thread may have been woken to drive.
+  if (driver_flag_ == nullptr) PassOnDriving();
   return flag;
 }
 
@@ -133,15 +135,12 @@ void Engine::WaitAside(const bool& flag, Time deadline, bool patient) {
   WaitUntil(waiter.woken, *this,
             patient ? std::min(deadline, Clock::now() + kPatience) : deadline);
   std::erase(waiters_, &waiter);
-  // It may have been woken to drive, and will not.
-  if (driver_flag_ == nullptr && (flag || Clock::now() >= deadline))
-    PassOnDriving();
 }
 
 bool Engine::PassOnDriving() {
-  const auto next =
-      std::find_if(waiters_.begin(), waiters_.end(),
-                   [](const Waiter* each) { return !each->patient; });
+  const auto next = std::find_if(
+      waiters_.begin(), waiters_.end(),
+      [this](const Waiter* each) { return !each->patient || in_callback_; });
   if (next == waiters_.end()) return false;
   (*next)->woken.notify_one();
   return true;
