@@ -69,7 +69,7 @@ absl::StatusOr<std::string> RandomToken() {
 }
 
 std::string MessageOf(const absl::Status& status) {
-  return std::string(status.message());
+  return {status.message().data(), status.message().size()};
 }
 
 absl::Status Annotate(const absl::Status& status, std::string_view prefix) {

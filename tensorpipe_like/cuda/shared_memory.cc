@@ -44,7 +44,7 @@ class Mapping {
     rights.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
     rights.location.id = gpu_.ordinal;
     rights.flags = access;
-    const absl::Status status =
+    absl::Status status =
         TPL_CUDA_CALL(driver, MemSetAccess, address_, bytes_, &rights, 1);
     if (status.ok()) return status;
     return Annotate(status,

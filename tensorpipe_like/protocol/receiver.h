@@ -76,8 +76,8 @@ class Receiver final : public Direction {
   }
 
  private:
-  void Resume(Request& request) override;
-  void Stop(Request& request, const absl::Status& reason) override;
+  void Resume(Request& base) override;
+  void Stop(Request& base, const absl::Status& reason) override;
   void OnLaneReady(uint64_t lane, const std::string& remark) override;
   void OnLaneFailed(uint64_t lane, const absl::Status& reason) override;
   void OnTransferEnded(const TransferState& transfer) override;

@@ -58,9 +58,10 @@ const char* Sender::DescribeWait() const {
              : "credit: the peer is not receiving earlier messages";
 }
 
-void Sender::Stop(Request& request, const absl::Status& reason) {
+void Sender::Stop(Request& base, const absl::Status& reason) {
+  auto& request = static_cast<SendRequest&>(base);
   CallOff(request, reason);
-  const std::optional<uint64_t> id = static_cast<SendRequest&>(request).id;
+  const std::optional<uint64_t> id = request.id;
   if (id.has_value() && offered_.erase(*id) > 0) {
     link_.Send(FrameType::kWithdraw, WireWriter().Number(*id));
   }

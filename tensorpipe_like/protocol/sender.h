@@ -59,8 +59,8 @@ class Sender final : public Direction {
   TrafficInfo Describe() const { return Direction::Describe(queue_.size()); }
 
  private:
-  void Resume(Request& request) override;
-  void Stop(Request& request, const absl::Status& reason) override;
+  void Resume(Request& base) override;
+  void Stop(Request& base, const absl::Status& reason) override;
   void OnLaneFailed(uint64_t lane, const absl::Status& reason) override;
   void OnTransferEnded(const TransferState& transfer) override;
 

@@ -131,7 +131,7 @@ bool Loop::Step() {
 
 bool Loop::RunPollers() {
   bool any_worked = false;
-  // By index, since a poller may wake others.
+  // NOLINTNEXTLINE(modernize-loop-convert): a poller may wake others.
   for (size_t i = 0; i < awake_.size(); ++i) {
     PollerSlot* const slot = awake_[i];
     if (slot == nullptr) continue;
