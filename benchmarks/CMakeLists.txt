@@ -1,1 +1,3 @@
+add_subdirectory(crowd)
+add_subdirectory(reaction)
 add_subdirectory(yardstick)

@@ -2,9 +2,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
 #include <cstdlib>
 #include <string>
+#include <thread>
 
 #include "gtest/gtest-spi.h"
 #include "tests/support/or_die.h"
@@ -36,6 +38,34 @@ TEST(TestBuffer, ShowsAWriteOnEitherSide) {
     buffer.data()[offset] ^= 1;
     EXPECT_CODE(buffer.Holds(1), kDataLoss) << offset;
   }
+}
+
+// See tsan.supp. Only the status's own count orders the read and the free.
+TEST(Sanitizers, AStatusMayBeReadOnOneThreadAndFreedOnAnother) {
+  for (const Cause cause : {Cause::kOther, Cause::kWithdrawn}) {
+    absl::Status status =
+        MakeError(absl::StatusCode::kAborted, cause, std::string(100, 'x'));
+    std::atomic<bool> dropped = false;
+    const std::jthread reader([copy = status, cause, &dropped]() mutable {
+      EXPECT_EQ(CauseOf(copy), cause);
+      EXPECT_CONTAINS(copy, "xxx");
+      copy = absl::OkStatus();
+      dropped.store(true, std::memory_order_relaxed);
+    });
+    while (!dropped.load(std::memory_order_relaxed)) std::this_thread::yield();
+    status = absl::OkStatus();
+  }
+}
+
+TEST(Peers, EachIsAProcessOfItsOwn) {
+  RunWithPeers(
+      [] {
+        Peer first;
+        Peer second;
+        EXPECT_EQ(second.side().Hear(), std::to_string(second.process().pid()));
+        EXPECT_EQ(first.side().Hear(), std::to_string(first.process().pid()));
+      },
+      [](Side& side) { side.Tell(std::to_string(getpid())); });
 }
 
 TEST(TwoSides, ThePeerIsAnotherProcessWithItsOwnEnvironment) {

@@ -43,6 +43,10 @@ void RunSide(const SideBody& body, Side side) {
   body(side);
 }
 
+const testing::TestInfo& CurrentTest() {
+  return *testing::UnitTest::GetInstance()->current_test_info();
+}
+
 // GoogleTest's record of properties is the one state that starts afresh with
 // each run of a test.
 bool IsFirstCallInTest(const testing::TestInfo& test) {
@@ -104,18 +108,39 @@ void RunTwoSides(const SideBody& local, const SideBody& peer,
     return;
   }
 
-  const testing::TestInfo& test =
-      *testing::UnitTest::GetInstance()->current_test_info();
-  ASSERT_TRUE(IsFirstCallInTest(test)) << "A test can start only one peer.";
-  if (IsPeerProcess()) {
-    RunSide(peer, Side(Side::Role::kPeer, TakeParentSocket()));
-    return;
-  }
+  RunWithPeers(
+      [&] {
+        Peer other(options.peer_environment);
+        other.side().Barrier();
+        local(other.side());
+      },
+      [&peer](Side& side) {
+        side.Barrier();
+        peer(side);
+      });
+}
+
+Peer::Peer(const Environment& environment) {
+  const testing::TestInfo& test = CurrentTest();
   auto [local_socket, peer_socket] = MakeSocketPair();
-  PeerProcess process(std::string(test.test_suite_name()) + "." + test.name(),
-                      options.peer_environment, std::move(peer_socket));
-  RunSide(local, Side(Side::Role::kLocal, std::move(local_socket), &process));
-  EXPECT_OK(process.Join());
+  process_ = std::make_unique<PeerProcess>(
+      std::string(test.test_suite_name()) + "." + test.name(), environment,
+      std::move(peer_socket));
+  side_ = std::make_unique<Side>(Side::Role::kLocal, std::move(local_socket),
+                                 process_.get());
+}
+
+Peer::~Peer() {
+  side_.reset();
+  EXPECT_OK(process_->Join());
+}
+
+void RunWithPeers(const std::function<void()>& local, const SideBody& peer) {
+  ASSERT_TRUE(IsFirstCallInTest(CurrentTest()))
+      << "All the peers of a test run the same body.";
+  if (!IsPeerProcess()) return local();
+  Side side(Side::Role::kPeer, TakeParentSocket());
+  peer(side);
 }
 
 }  // namespace tensorpipe_like::test

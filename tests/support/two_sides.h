@@ -17,6 +17,7 @@
 #define TESTS_SUPPORT_TWO_SIDES_H_
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -79,6 +80,26 @@ inline void RunTwoSides(const SideBody& both,
                         const TwoSidesOptions& options = {}) {
   RunTwoSides(both, both, options);
 }
+
+// One of any number of peer processes, for the `local` body of RunWithPeers().
+// Make it on a thread that outlives it.
+class Peer {
+ public:
+  explicit Peer(const Environment& environment = {});
+
+  // Hangs up, waits for the peer's end, and checks it as RunTwoSides() does.
+  ~Peer();
+
+  Side& side() { return *side_; }
+  PeerProcess& process() { return *process_; }
+
+ private:
+  std::unique_ptr<PeerProcess> process_;
+  std::unique_ptr<Side> side_;
+};
+
+// Runs `local` here, and `peer` in each Peer that it makes.
+void RunWithPeers(const std::function<void()>& local, const SideBody& peer);
 
 }  // namespace tensorpipe_like::test
 
