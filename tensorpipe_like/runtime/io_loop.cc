@@ -4,8 +4,11 @@
 #include <uv.h>
 
 #include <algorithm>
+#include <array>
+#include <cerrno>
 #include <utility>
 
+#include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 #include "tensorpipe_like/unique_fd.h"
 
@@ -47,6 +50,16 @@ std::vector<UniqueFd> OccupyStandardFds() {
     if (!fd.valid() || fd.get() > STDERR_FILENO) return placeholders;
     placeholders.push_back(std::move(fd));
   }
+}
+
+// libuv also aborts if its first loop finds no descriptors for a pipe.
+absl::Status CheckSpareFds() {
+  std::array<UniqueFd, 8> spares;
+  for (UniqueFd& spare : spares) {
+    spare = UniqueFd(eventfd(0, EFD_CLOEXEC));
+    if (!spare.valid()) return ErrnoError(errno, "cannot make an event loop");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -111,6 +124,7 @@ class IoLoop::UvFdWatch final : public FdWatch {
 
 absl::StatusOr<std::unique_ptr<IoLoop>> IoLoop::Create() {
   const std::vector<UniqueFd> placeholders = OccupyStandardFds();
+  TPL_RETURN_IF_ERROR(CheckSpareFds());
   auto uv = std::make_unique<uv_loop_t>();
   if (const int error = uv_loop_init(uv.get()); error != 0) {
     return ErrnoError(-error, "cannot make an event loop");
