@@ -42,6 +42,7 @@ class Connection {
  public:
   virtual ~Connection() = default;
 
+  // The peer's address and pid may change until the first bytes have been read.
   virtual const ConnectionTraits& traits() const = 0;
 
   // `wake` only schedules work, and may be called at any time on the loop.
@@ -56,6 +57,10 @@ class Connection {
   // Arranges a wake for when Read() can go on or, with `to_write`, Write() can.
   // Returns false if that is so already.
   virtual bool PrepareToWait(bool to_write) = 0;
+
+  // For the error of a connect that gives up: why the listener may not have
+  // answered. Empty if there is nothing to say.
+  virtual std::string DescribeWait() const { return {}; }
 
   // The pipe has been idle: give memory back.
   virtual void Trim() {}

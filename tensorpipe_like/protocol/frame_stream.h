@@ -30,7 +30,7 @@ struct FrameStream {
   }
 
   std::unique_ptr<Connection> connection;
-  const ConnectionTraits traits;
+  ConnectionTraits traits;
   FrameReader reader;
   FrameWriter writer;
 };

@@ -20,6 +20,7 @@ void Greeter::Send(const Hello& hello) {
 
 std::unique_ptr<FrameStream> Greeter::Release() {
   stream_->connection->SetWakeHandler([] {});
+  stream_->traits = stream_->connection->traits();
   watch_.reset();
   return std::move(stream_);
 }

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "absl/status/statusor.h"
@@ -25,6 +26,10 @@ class Greeter final : private Poller {
   void Send(const Hello& hello);
 
   void SetHandler(Handler handler) { handler_ = std::move(handler); }
+
+  std::string DescribeWait() const {
+    return watch_ == nullptr ? "" : stream_->connection->DescribeWait();
+  }
 
   // Ends the greeter's work.
   std::unique_ptr<FrameStream> Release();

@@ -69,9 +69,9 @@ void ConnectCall::Start(const absl::Status& early_error) {
 }
 
 void ConnectCall::Interrupt(const absl::Status& reason) {
-  if (dialer_ == nullptr || dialer_->last_error().ok()) return Finish(reason);
-  Finish({reason.code(), absl::StrCat(reason.message(), "; the last try gave: ",
-                                      dialer_->last_error().message())});
+  if (dialer_ == nullptr) return Finish(reason);
+  Finish({reason.code(),
+          absl::StrCat(reason.message(), dialer_->DescribeWait())});
 }
 
 void ConnectCall::OnAnswer(absl::StatusOr<Dialer::Answer> answer) {

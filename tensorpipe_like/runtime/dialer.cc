@@ -13,6 +13,11 @@ namespace {
 constexpr absl::Duration kHeadStart = absl::Milliseconds(250);
 constexpr absl::Duration kLongestPause = absl::Milliseconds(250);
 
+std::string WaitClause(const protocol::Greeter& greeter) {
+  const std::string wait = greeter.DescribeWait();
+  return wait.empty() ? wait : absl::StrCat("; ", wait);
+}
+
 }  // namespace
 
 Dialer::Dialer(EventLoop& loop, Plan plan, Handler handler)
@@ -20,6 +25,15 @@ Dialer::Dialer(EventLoop& loop, Plan plan, Handler handler)
       plan_(std::move(plan)),
       handler_(std::move(handler)),
       next_step_(loop.After(absl::ZeroDuration(), [this] { StartRound(); })) {}
+
+std::string Dialer::DescribeWait() const {
+  std::string text =
+      attempts_.empty() ? "" : WaitClause(*attempts_.front().greeter);
+  if (!last_error_.ok()) {
+    absl::StrAppend(&text, "; the last try gave: ", last_error_.message());
+  }
+  return text;
+}
 
 void Dialer::StartRound() {
   const std::shared_ptr<Transport>& transport = plan_.url.transport->backend;
@@ -65,7 +79,8 @@ void Dialer::TryNextAddress() {
       OnReply(attempt,
               MakeError(absl::StatusCode::kUnavailable, Cause::kPeerSilent,
                         absl::StrCat("no answer within ",
-                                     absl::FormatDuration(plan_.patience))));
+                                     absl::FormatDuration(plan_.patience),
+                                     WaitClause(*attempt->greeter))));
     });
     if (next_address_ < addresses_.size()) {
       next_step_ = loop_.After(kHeadStart, [this] { TryNextAddress(); });

@@ -34,8 +34,9 @@ class Dialer {
 
   Dialer(EventLoop& loop, Plan plan, Handler handler);
 
-  // Why the last round failed, if one has.
-  const absl::Status& last_error() const { return last_error_; }
+  // What is known of why there is no answer yet, as clauses that each begin
+  // with "; ".
+  std::string DescribeWait() const;
 
  private:
   struct Attempt {

@@ -51,7 +51,7 @@ absl::Status Pull(pid_t peer, Segments local, Segments remote) {
   const int error = count < 0 ? errno : EFAULT;
   return ErrnoError(error, error == EPERM
                                ? "no ptrace rights over the sender (see Yama's "
-                                 "ptrace_scope, and seccomp)"
+                                 "ptrace_scope, seccomp, and user namespaces)"
                                : "process_vm_readv");
 }
 
@@ -184,7 +184,9 @@ class CmaReceiver final : public Lane {
 absl::Status CheckPeer(const ConnectionTraits& connection) {
   if (connection.peer_pid.has_value()) return absl::OkStatus();
   return absl::FailedPreconditionError(
-      "it needs the shm transport, and a peer in this PID namespace");
+      connection.passes_fds
+          ? "the sender is outside the receiver's PID namespace"
+          : "it needs the shm transport");
 }
 
 class CmaChannel final : public Channel {
