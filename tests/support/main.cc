@@ -5,13 +5,17 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "gtest/gtest.h"
+#include "tests/support/arguments.h"
 #include "tests/support/peer_process.h"
 #include "tests/support/watchdog.h"
 
 namespace tensorpipe_like::test {
 namespace {
+
+std::vector<std::string> own_arguments;
 
 // Far more than any test needs, under a sanitizer on a busy machine. Set
 // TPL_TEST_HANG_SECONDS to learn of a hang sooner, or to use a debugger.
@@ -58,12 +62,16 @@ void InstallListeners(testing::TestEventListeners& listeners) {
 }
 
 }  // namespace
+
+const std::vector<std::string>& Arguments() { return own_arguments; }
+
 }  // namespace tensorpipe_like::test
 
 int main(int argc, char** argv) {
   namespace test = tensorpipe_like::test;
   if (test::IsPeerProcess()) test::DieWithParent();
   testing::InitGoogleTest(&argc, argv);
+  test::own_arguments.assign(argv + 1, argv + argc);
   test::InstallListeners(testing::UnitTest::GetInstance()->listeners());
   return RUN_ALL_TESTS();
 }

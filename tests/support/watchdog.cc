@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <utility>
@@ -25,6 +26,7 @@ std::atomic<size_t> threads_seen;
 const std::thread::id main_thread = std::this_thread::get_id();
 
 std::atomic<int> limit_factor;
+std::atomic<std::chrono::steady_clock::time_point> last_fed;
 
 size_t SlotOfNewThread() {
   if (std::this_thread::get_id() == main_thread) return 0;
@@ -58,9 +60,14 @@ void WaitUntil(const std::function<bool()>& condition, SourceLine where) {
 
 void ExtendWatchdog(int factor) { limit_factor.store(factor, kRelaxed); }
 
+void FeedWatchdog() {
+  last_fed.store(std::chrono::steady_clock::now(), kRelaxed);
+}
+
 Watchdog::Watchdog(std::string subject, absl::Duration limit)
     : subject_(std::move(subject)), limit_(limit) {
   limit_factor.store(1, kRelaxed);
+  FeedWatchdog();
   thread_ = std::thread(&Watchdog::Watch, this);
 }
 
@@ -76,12 +83,15 @@ Watchdog::~Watchdog() {
 
 void Watchdog::Watch() {
   std::unique_lock lock(mutex_);
-  for (int period = 0; period < limit_factor.load(kRelaxed); ++period) {
-    if (wake_.wait_for(lock, absl::ToChronoMilliseconds(limit_),
-                       [this] { return dismissed_; })) {
+  const auto deadline = [this] {
+    return last_fed.load(kRelaxed) +
+           absl::ToChronoMilliseconds(limit_ * limit_factor.load(kRelaxed));
+  };
+  do {
+    if (wake_.wait_until(lock, deadline(), [this] { return dismissed_; })) {
       return;
     }
-  }
+  } while (std::chrono::steady_clock::now() < deadline());
   std::fflush(stdout);
   std::fprintf(stderr, "[   HUNG   ] %s\n", subject_.c_str());
   PrintCheckpoints();

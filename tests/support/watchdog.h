@@ -34,6 +34,9 @@ void WaitUntil(const std::function<bool()>& condition,
 // Lets the current test take `factor` times as long as others.
 void ExtendWatchdog(int factor);
 
+// Gives the current test its whole time again, for one that goes on in rounds.
+void FeedWatchdog();
+
 // Ends the process with a report unless it is destroyed in time. main() keeps
 // one around each test.
 class Watchdog {
