@@ -1,0 +1,2 @@
+add_library(tpl_test_holdings STATIC holdings.cc)
+tpl_target_defaults(tpl_test_holdings)

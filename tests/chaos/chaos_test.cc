@@ -1,0 +1,222 @@
+// Random traffic between worker processes, under random faults.
+//
+//   chaos_test                            a few rounds, with seed 1
+//   chaos_test --seed=7 --duration=20m
+//   chaos_test --seed=7 --round=1234      begins at the round that failed
+//
+// A seed fixes the plan of every round, but not who wins a race. This process
+// directs: it stops and kills workers, and judges each round's ledger.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdio>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
+#include "gtest/gtest.h"
+#include "tests/chaos/judge.h"
+#include "tests/chaos/ledger.h"
+#include "tests/chaos/plan.h"
+#include "tests/chaos/worker.h"
+#include "tests/support/arguments.h"
+#include "tests/support/status.h"
+#include "tests/support/test_buffer.h"
+#include "tests/support/two_sides.h"
+
+namespace tensorpipe_like::chaos {
+namespace {
+
+constexpr int kLeastRounds = 2 * kFaultKinds;
+
+// Some events need a race to be won, so a run goes on until it has seen them
+// all. One that has not come in this many rounds cannot.
+constexpr int kRoundsToSeeAll = 200;
+
+struct Flags {
+  uint64_t seed = 1;
+  int round = 0;
+  absl::Duration duration;
+};
+
+absl::StatusOr<Flags> ParseFlags() {
+  Flags flags;
+  for (const std::string& word : test::Arguments()) {
+    const std::pair<std::string, std::string> flag = absl::StrSplit(word, '=');
+    const auto& [name, value] = flag;
+    if ((name == "--seed" && absl::SimpleAtoi(value, &flags.seed)) ||
+        (name == "--duration" && absl::ParseDuration(value, &flags.duration)) ||
+        (name == "--round" && absl::SimpleAtoi(value, &flags.round) &&
+         flags.round >= 0)) {
+      continue;
+    }
+    return absl::InvalidArgumentError(
+        word + " is none of --seed=N, --round=N and --duration=20m");
+  }
+  return flags;
+}
+
+class Director {
+ public:
+  explicit Director(const Settings& settings) : settings_(settings) {}
+
+  ~Director() {
+    for (const std::unique_ptr<test::Peer>& worker : workers_) {
+      if (worker == nullptr) continue;
+      failed() ? worker->process().Kill() : worker->side().Tell("");
+    }
+    workers_ = {};
+    EXPECT_FALSE(ledger_->failed.get()) << "See the failures above.";
+  }
+
+  bool failed() const {
+    return ledger_->failed.get() || testing::Test::HasFailure();
+  }
+
+  void Play(int round) {
+    const RoundPlan plan = PlanRound(settings_, round);
+    for (LinkRecord& link : ledger_->links) std::construct_at(&link);
+    for (int index = 0; index < kWorkers; ++index) {
+      if (workers_[index] == nullptr) {
+        workers_[index] = std::make_unique<test::Peer>();
+        BriefWorker(workers_[index]->side(), settings_, index, ledger_path_);
+      }
+      workers_[index]->side().Tell(absl::StrCat(round));
+    }
+    MeetWorkers();
+    MeetWorkers();
+    Await([&] { return FaultIsDue(plan, *ledger_); });
+    Strike(plan);
+    for (size_t link = 0; link < plan.links.size(); ++link) {
+      const LinkRecord& record = ledger_->links[link];
+      Await([&] {
+        return record.ends[0].done.get() && record.ends[1].done.get();
+      });
+      if (failed()) return;
+      EXPECT_OK(Judge(plan.links[link], record, 0));
+      EXPECT_OK(Judge(plan.links[link], record, 1));
+    }
+    MeetWorkers();
+  }
+
+  std::vector<std::string_view> Unseen() const {
+    std::vector<std::string_view> unseen;
+    for (const std::string_view name : kTallies) {
+      const bool can_be_seen = settings_.cuda || name.find("cuda") == name.npos;
+      if (can_be_seen && ledger_->tally(name).get() == 0) {
+        unseen.push_back(name);
+      }
+    }
+    return unseen;
+  }
+
+  void PrintTallies() const {
+    for (const std::string_view name : kTallies) {
+      absl::PrintF("%16d  %s\n", ledger_->tally(name).get(), std::string(name));
+    }
+  }
+
+ private:
+  void MeetWorkers() {
+    for (const std::unique_ptr<test::Peer>& worker : workers_) {
+      if (worker != nullptr && !failed()) worker->side().Barrier();
+    }
+  }
+
+  // Also returns when the run has failed, as it has if a worker ends by itself.
+  void Await(const std::function<bool()>& condition) {
+    test::Checkpoint("waiting for the workers");
+    while (!failed() && !condition()) {
+      siginfo_t ended = {};
+      waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT);
+      EXPECT_EQ(ended.si_pid, 0) << "A worker has ended.";
+      absl::SleepFor(absl::Microseconds(500));
+    }
+  }
+
+  void Strike(const RoundPlan& plan) {
+    Random random(plan.seed);
+    test::PeerProcess& victim = workers_[plan.victim().worker]->process();
+    absl::SleepFor(random.Delay());
+    if (plan.fault == Fault::kPause) {
+      for (int pauses = 1 + random.Below(5); pauses > 0; --pauses) {
+        victim.Stop();
+        absl::SleepFor(4 * random.Delay());
+        victim.Continue();
+        ledger_->Count("pauses");
+        absl::SleepFor(random.Delay());
+      }
+    } else if (plan.fault == Fault::kSilence) {
+      const EndRecord& witness = ledger_->links[0].ends[1 - plan.victim_side];
+      victim.Stop();
+      Await([&] { return witness.done.get(); });
+      victim.Continue();
+    } else if (plan.fault == Fault::kKill) {
+      Kill(plan);
+    }
+  }
+
+  void Kill(const RoundPlan& plan) {
+    const int victim = plan.victim().worker;
+    std::vector<EndRecord*> ends;
+    for (size_t link = 0; link < plan.links.size(); ++link) {
+      for (const int side : {0, 1}) {
+        if (plan.links[link].ends[side].worker != victim) continue;
+        ends.push_back(&ledger_->links[link].ends[side]);
+      }
+    }
+    for (EndRecord* end : ends) end->breaking.set(true);
+    workers_[victim]->process().Kill();
+    workers_[victim].reset();
+    for (EndRecord* end : ends) {
+      end->has_sent_all.set(true);
+      end->done.set(true);
+    }
+    ledger_->Count("kills");
+  }
+
+  const Settings settings_;
+  const UniqueFd ledger_file_ = NewLedgerFile();
+  const std::string ledger_path_ =
+      absl::StrCat("/proc/", getpid(), "/fd/", ledger_file_.get());
+  const std::shared_ptr<Ledger> ledger_ = MapLedger(ledger_path_);
+  std::array<std::unique_ptr<test::Peer>, kWorkers> workers_;
+};
+
+void Direct() {
+  ASSERT_OK_AND_ASSIGN(const Flags flags, ParseFlags());
+  const absl::Status cuda = test::CudaAvailability();
+  ASSERT_TRUE(cuda.ok() || !test::CudaIsRequired()) << cuda;
+  absl::PrintF("seed %d, %s CUDA\n", flags.seed,
+               cuda.ok() ? "with" : "without");
+  std::fflush(stdout);
+
+  Director director({.seed = flags.seed, .cuda = cuda.ok()});
+  const absl::Time start = absl::Now();
+  int played = 0;
+  while (!director.failed() &&
+         (played < kLeastRounds || absl::Now() - start < flags.duration ||
+          (played < kRoundsToSeeAll && !director.Unseen().empty()))) {
+    test::FeedWatchdog();
+    director.Play(flags.round + played++);
+  }
+  absl::PrintF("%d rounds in %.1f s\n", played,
+               absl::ToDoubleSeconds(absl::Now() - start));
+  director.PrintTallies();
+  ASSERT_FALSE(director.failed())
+      << "--seed=" << flags.seed << " --round=" << flags.round + played - 1;
+  EXPECT_EQ(director.Unseen(), std::vector<std::string_view>());
+}
+
+TEST(Chaos, ThePromisesHold) { test::RunWithPeers(Direct, RunWorker); }
+
+}  // namespace
+}  // namespace tensorpipe_like::chaos

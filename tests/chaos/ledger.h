@@ -1,0 +1,132 @@
+// What has happened, in memory that all processes share. So the record of a
+// killed worker is complete, and an error can be checked against its cause at
+// the moment when it is reported.
+#ifndef TESTS_CHAOS_LEDGER_H_
+#define TESTS_CHAOS_LEDGER_H_
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "tensorpipe_like/unique_fd.h"
+#include "tests/chaos/plan.h"
+
+namespace tensorpipe_like::chaos {
+
+// An atomic that orders nothing, and so hides no race from ThreadSanitizer.
+template <typename T>
+class Shared {
+ public:
+  T get() const { return value_.load(std::memory_order_relaxed); }
+  void set(T value) { value_.store(value, std::memory_order_relaxed); }
+  T Add(T amount) {
+    return value_.fetch_add(amount, std::memory_order_relaxed) + amount;
+  }
+
+ private:
+  static_assert(std::atomic<T>::is_always_lock_free);
+  std::atomic<T> value_{};
+};
+
+enum class SendState { kUnsent, kPending, kSucceeded, kFailed };
+
+// What a receive did to the stream of messages.
+struct Arrival {
+  enum Kind : int32_t {
+    kNone,
+    kDelivered,
+    kGivenUp,  // Discarded, or dropped by an interrupted receive.
+    kWithdrawn,
+    kCutOff,  // The pipe ended, perhaps in the middle of a message.
+    kMismatch,
+  };
+  static constexpr int32_t kUnknown = -1;
+
+  alignas(8) Kind kind = kNone;
+  int32_t id = kUnknown;  // For a mismatch, the message that the targets fit.
+};
+
+struct EndRecord {
+  // Each is set before the deed. They are what explains an error.
+  Shared<bool> closing;   // It ends the pipe, in any way.
+  Shared<bool> breaking;  // In a way that may not be clean.
+
+  Shared<bool> opened;
+  Shared<int> sends_submitted;
+  std::array<Shared<SendState>, kMaxMessages> sends;
+  Shared<bool> has_sent_all;
+
+  // In the order of the receives' submission.
+  std::array<Shared<Arrival>, 8 * kMaxMessages> arrivals;
+  Shared<bool> drained;  // It received to the end, before closing anything.
+
+  // Its Close() gave OK, or the peer's receive gave Cause::kPeerClosed.
+  Shared<bool> closed_cleanly;
+  Shared<bool> done;
+};
+
+struct LinkRecord {
+  std::array<char, 128> url = {};
+  std::array<EndRecord, 2> ends;
+};
+
+// The summary's lines. A run must see each, but those of CUDA only with it.
+inline constexpr auto kTallies = std::to_array<std::string_view>({
+    "pipes",
+    "messages delivered",
+    "bytes delivered",
+    "bytes inline",
+    "bytes by basic",
+    "bytes by cma",
+    "bytes by xth",
+    "bytes by cuda_staged",
+    "bytes by cuda_ipc",
+    "bytes by cuda_xth",
+    "by Receive()",
+    "by ReceiveInto()",
+    "by ReceiveDescriptor()",
+    "blocking calls",
+    "calls with a callback",
+    "cancels that won",
+    "stop tokens that won",
+    "timeouts that won",
+    "discards",
+    "drops",
+    "withdrawals",
+    "mismatches",
+    "closes that gave OK",
+    "aborts",
+    "errors: closed",
+    "errors: peer closed",
+    "errors: peer lost",
+    "errors: peer silent",
+    "contexts destroyed in use",
+    "pauses",
+    "kills",
+    "audits for leaks",
+});
+
+struct Ledger {
+  Shared<int64_t>& tally(std::string_view name);
+  void Count(std::string_view name, int64_t amount = 1) {
+    tally(name).Add(amount);
+  }
+
+  // Prints a broken promise, and has the run stopped.
+  void Fail(const std::string& what);
+
+  std::array<LinkRecord, kMaxLinks> links;  // Of the current round.
+  std::array<Shared<int64_t>, kTallies.size()> tallies;
+  Shared<bool> failed;
+};
+
+// A file in memory that holds a blank ledger.
+UniqueFd NewLedgerFile();
+std::shared_ptr<Ledger> MapLedger(const std::string& path);
+
+}  // namespace tensorpipe_like::chaos
+
+#endif  // TESTS_CHAOS_LEDGER_H_

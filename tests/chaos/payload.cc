@@ -1,0 +1,175 @@
+#include "tests/chaos/payload.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tensorpipe_like/status_macros.h"
+#include "tensorpipe_like/text.h"
+#include "tests/support/or_die.h"
+#include "tests/support/pattern.h"
+#include "tests/support/sanitizers.h"
+
+namespace tensorpipe_like::chaos {
+namespace {
+
+constexpr int kMessagesPerLayout = 3;
+constexpr int kKibi = 1 << 10;
+constexpr int kMebi = 1 << 20;
+constexpr int kMostMebibytes =
+    test::kThreadSanitizer || test::kAddressSanitizer ? 9 : 40;
+
+int64_t RandomSize(Random& random, size_t tensors) {
+  if (tensors > 5) return random.Below(3 * kKibi);
+  if (random.OneIn(80)) {
+    return 8 * kMebi - 1 + random.Below((kMostMebibytes - 8) * kMebi);
+  }
+  if (random.OneIn(2)) return random.Below(1 << random.Below(22));
+  // Where the library changes its way: cells, chunks, rings and eager sizes.
+  const int boundary =
+      random.Pick({1, 128, kKibi, 4 * kKibi, 8 * kKibi, 16 * kKibi, 32 * kKibi,
+                   64 * kKibi, 512 * kKibi, kMebi});
+  return boundary - 1 + random.Below(3);
+}
+
+std::string RandomText(Random& random) {
+  const int size = random.OneIn(2) ? 0 : random.Below(1 << random.Below(12));
+  return test::PatternString(size, random.Next());
+}
+
+bool SameLayout(const TensorDescriptor& a, const TensorDescriptor& b) {
+  return a.name == b.name && a.dtype == b.dtype && a.shape == b.shape;
+}
+
+absl::Status Wrong(int id, const char* what) {
+  return absl::DataLossError(absl::StrCat("message ", id, " has wrong ", what));
+}
+
+}  // namespace
+
+Memory::Memory(bool cuda)
+    : context(test::OrDie(Context::Create())), cpu(context) {
+  if (cuda) gpu.emplace(context, Device::Cuda(0));
+}
+
+void Buffers::Fill(uint64_t seed) const {
+  for (const test::TestBuffer& buffer : memory) buffer.Fill(seed);
+}
+
+absl::Status Buffers::Hold(uint64_t seed) const {
+  absl::Status status;
+  for (const test::TestBuffer& buffer : memory) {
+    status.Update(buffer.Holds(seed));
+  }
+  return status;
+}
+
+Descriptor Payload::Describe(int id) const {
+  Random layout(Derive(~seed_, id / kMessagesPerLayout));
+  Random own(Derive(seed_, id));
+  const auto device = [&] {
+    return cuda_ && !own.OneIn(4) ? Device::Cuda(0) : Device::Cpu();
+  };
+  Descriptor message = {.metadata = absl::StrCat(id, ":", RandomText(own))};
+  message.tensors.resize(layout.Pick({0, 1, 1, 1, 1, 1, 2, 3, 5, 20}));
+  for (TensorDescriptor& tensor : message.tensors) {
+    const int64_t size = RandomSize(layout, message.tensors.size());
+    const bool floats = size % 4 == 0 && layout.OneIn(2);
+    tensor = {.name = std::string(layout.Below(3), 'n'),
+              .dtype = floats ? kFloat32 : kUInt8,
+              .shape = floats ? Dims{1, size / 4} : Dims{size},
+              .byte_size = static_cast<size_t>(size),
+              .metadata = RandomText(own),
+              .source_device = device(),
+              .target_device = device()};
+  }
+  return message;
+}
+
+bool Payload::Fits(int id, int other_id) const {
+  return std::ranges::equal(Describe(id).tensors, Describe(other_id).tensors,
+                            SameLayout);
+}
+
+absl::StatusOr<int> Payload::Identify(const std::string& metadata) const {
+  const int id = std::atoi(metadata.c_str());
+  if (id >= 0 && id < count_ && Describe(id).metadata == metadata) return id;
+  return absl::DataLossError("no message has the metadata " + Quote(metadata));
+}
+
+Buffers Payload::NewSources(int id, const Memory& memory) const {
+  return NewBuffers(id, memory, /*sources=*/true);
+}
+
+Buffers Payload::NewTargets(int id, const Memory& memory) const {
+  return NewBuffers(id, memory, /*sources=*/false);
+}
+
+Buffers Payload::NewBuffers(int id, const Memory& memory, bool sources) const {
+  Buffers buffers;
+  for (TensorDescriptor& planned : Describe(id).tensors) {
+    const uint64_t pattern = PatternOf(id, buffers.tensors.size());
+    const Device device = sources ? planned.source_device
+                                  : planned.target_device.value_or(Device());
+    const size_t misalignment =
+        (pattern >> (sources ? 32 : 40)) % 16 * (planned.dtype.bits / 8);
+    buffers.memory.push_back(memory.On(device).New(
+        planned.byte_size, sources ? pattern : test::kBlankSeed, misalignment));
+    Tensor& tensor = buffers.tensors.emplace_back(
+        buffers.memory.back().tensor(std::move(planned.name)));
+    tensor.view.dtype = planned.dtype;
+    tensor.view.shape = planned.shape;
+    if (!sources) continue;
+    tensor.metadata = std::move(planned.metadata);
+    tensor.target_device = planned.target_device;
+  }
+  return buffers;
+}
+
+absl::Status Payload::Check(int id, const Descriptor& descriptor) const {
+  const auto same = [](const TensorDescriptor& a, const TensorDescriptor& b) {
+    return SameLayout(a, b) && a.byte_size == b.byte_size &&
+           a.metadata == b.metadata && a.target_device == b.target_device;
+  };
+  return std::ranges::equal(Describe(id).tensors, descriptor.tensors, same)
+             ? absl::OkStatus()
+             : Wrong(id, "tensors");
+}
+
+absl::Status Payload::Check(int id, const Message& message,
+                            const Memory& memory) const {
+  Descriptor found;
+  for (const Tensor& tensor : message.tensors) {
+    found.tensors.push_back({.name = tensor.name,
+                             .dtype = tensor.view.dtype,
+                             .shape = tensor.view.shape,
+                             .byte_size = tensor.view.byte_size(),
+                             .metadata = tensor.metadata,
+                             .target_device = tensor.view.device});
+  }
+  TPL_RETURN_IF_ERROR(Check(id, found));
+  for (size_t i = 0; i < message.tensors.size(); ++i) {
+    const TensorView& view = message.tensors[i].view;
+    TPL_RETURN_IF_ERROR(memory.On(view.device).Holds(view, PatternOf(id, i)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Payload::Check(int id, const Receipt& receipt,
+                            const Buffers& targets) const {
+  const std::vector<TensorDescriptor> planned = Describe(id).tensors;
+  if (planned.size() != targets.memory.size()) return Wrong(id, "tensors");
+  std::vector<std::string> metadata = receipt.tensor_metadata;
+  metadata.resize(planned.size());
+  for (size_t i = 0; i < planned.size(); ++i) {
+    if (planned[i].byte_size != targets.memory[i].size()) {
+      return Wrong(id, "sizes");
+    }
+    if (planned[i].metadata != metadata[i]) return Wrong(id, "metadata");
+    TPL_RETURN_IF_ERROR(targets.memory[i].Holds(PatternOf(id, i)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tensorpipe_like::chaos

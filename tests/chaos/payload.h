@@ -1,0 +1,81 @@
+// The messages of one direction of a link, which both ends can work out.
+#ifndef TESTS_CHAOS_PAYLOAD_H_
+#define TESTS_CHAOS_PAYLOAD_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "tensorpipe_like/context.h"
+#include "tensorpipe_like/message.h"
+#include "tests/chaos/plan.h"
+#include "tests/support/test_buffer.h"
+
+namespace tensorpipe_like::chaos {
+
+// A process's memory. Its context carries no pipe, and is never struck.
+struct Memory {
+  explicit Memory(bool cuda);
+
+  const test::TestMemory& On(Device device) const {
+    return device.is_cpu() ? cpu : *gpu;  // NOLINT(*-optional-access)
+  }
+
+  const Context context;
+  const test::TestMemory cpu;
+  std::optional<test::TestMemory> gpu;
+};
+
+// The tensors of one call, and their memory.
+struct Buffers {
+  void Fill(uint64_t seed) const;
+  absl::Status Hold(uint64_t seed) const;
+
+  std::vector<Tensor> tensors;
+  std::vector<test::TestBuffer> memory;
+};
+
+class Payload {
+ public:
+  Payload(const LinkPlan& link, int from_side)
+      : seed_(link.ends[from_side].seed),
+        count_(link.ends[from_side].messages),
+        cuda_(link.path.uses_cuda) {}
+
+  // Neighbouring messages often share their names and shapes, so that a
+  // ReceiveInto() may fit without knowing which comes.
+  Descriptor Describe(int id) const;
+
+  // Whether the targets for one message fit the other.
+  bool Fits(int id, int other_id) const;
+
+  // The message that has this metadata.
+  absl::StatusOr<int> Identify(const std::string& metadata) const;
+
+  Buffers NewSources(int id, const Memory& memory) const;
+  Buffers NewTargets(int id, const Memory& memory) const;  // Blank.
+
+  // Each is OK if it got exactly message `id`.
+  absl::Status Check(int id, const Descriptor& descriptor) const;
+  absl::Status Check(int id, const Message& message,
+                     const Memory& memory) const;
+  absl::Status Check(int id, const Receipt& receipt,
+                     const Buffers& targets) const;
+
+ private:
+  Buffers NewBuffers(int id, const Memory& memory, bool sources) const;
+  uint64_t PatternOf(int id, size_t tensor) const {
+    return Derive(Derive(seed_, id), tensor);
+  }
+
+  uint64_t seed_;
+  int count_;
+  bool cuda_;
+};
+
+}  // namespace tensorpipe_like::chaos
+
+#endif  // TESTS_CHAOS_PAYLOAD_H_

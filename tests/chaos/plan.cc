@@ -1,0 +1,129 @@
+#include "tests/chaos/plan.h"
+
+#include "absl/strings/str_format.h"
+#include "tests/support/connect.h"
+#include "tests/support/test_buffer.h"
+
+namespace tensorpipe_like::chaos {
+namespace {
+
+using test::kAnyShmUrl;
+using test::kAnyTcpUrl;
+using test::kKiB;
+using test::kMiB;
+
+std::vector<Path> AllPaths(bool cuda) {
+  std::vector<Path> paths = {
+      {"tcp", kAnyTcpUrl, {.require = {"tcp"}}},
+      {"shm", kAnyShmUrl, {.require = {"shm", "basic"}}},
+      {"cma", kAnyShmUrl, {.require = {"shm", "cma"}}},
+      {"xth", kAnyShmUrl, {.require = {"xth"}}, /*in_one_process=*/true},
+      {"defaults", kAnyTcpUrl},
+  };
+  if (!cuda) return paths;
+  for (Path path : std::vector<Path>{
+           {"cuda_staged on tcp", kAnyTcpUrl, {.require = {"tcp"}}},
+           {"cuda_staged on shm", kAnyShmUrl, {.require = {"cuda_staged"}}},
+           {"cuda_ipc", kAnyTcpUrl},
+           {"cuda_xth", kAnyShmUrl, {}, /*in_one_process=*/true}}) {
+    path.uses_cuda = true;
+    paths.push_back(path);
+  }
+  return paths;
+}
+
+void PlanLeaving(EndPlan& end, Random& random) {
+  if (random.OneIn(2)) {
+    end.leave_when_both_have_sent = true;
+  } else if (random.OneIn(2)) {
+    end.leave_after_sends = end.messages;
+  } else if (random.OneIn(2)) {
+    end.leave_after_sends = random.Below(end.messages + 1);
+  } else {
+    end.leave_after_receives = random.Below(kMaxMessages / 2);
+    end.leave_when_both_have_sent = true;  // In case fewer come.
+  }
+}
+
+LinkPlan PlanLink(const Path& path, bool ends_by_itself, Random& random) {
+  LinkPlan link = {.path = path, .ends = {}};
+  int worker = random.Below(kWorkers);
+  for (EndPlan& end : link.ends) {
+    end = {.worker = worker,
+           .node = random.Below(kNodesPerWorker - 1),
+           .seed = random.Next(),
+           .messages = random.OneIn(10) ? 0 : 1 + random.Below(kMaxMessages)};
+    if (path.in_one_process) continue;
+    worker = (worker + 1 + random.Below(kWorkers - 1)) % kWorkers;
+  }
+  if (ends_by_itself) {
+    const int first = random.Below(2);
+    PlanLeaving(link.ends[first], random);
+    if (random.OneIn(4)) PlanLeaving(link.ends[1 - first], random);
+  }
+  return link;
+}
+
+}  // namespace
+
+uint64_t Derive(uint64_t seed, uint64_t part) {
+  const uint64_t mixed = (seed ^ (seed >> 31)) * 0xbf58476d1ce4e5b9 + part + 1;
+  return (mixed ^ (mixed >> 29)) * 0x9e3779b97f4a7c15;
+}
+
+RoundPlan PlanRound(const Settings& settings, int round) {
+  Random random(Derive(settings.seed, round));
+  // Faults and paths take turns, so that a short run has them all.
+  RoundPlan plan = {.seed = random.Next(),
+                    .fault = static_cast<Fault>(round % kFaultKinds),
+                    .victim_side = random.Below(2),
+                    .links = {},
+                    .ends_with_audit = round % 4 == 3};
+  const std::vector<Path> paths = AllPaths(settings.cuda);
+  size_t turn = round;
+  while (paths[turn % paths.size()].in_one_process) ++turn;
+  // A lone pipe takes short ways that others do not.
+  const int links = round % 6 == 5 ? 1 : 4 + random.Below(kMaxLinks - 3);
+  const bool is_fatal =
+      plan.fault != Fault::kNone && plan.fault != Fault::kPause;
+  for (int i = 0; i < links; ++i) {
+    plan.links.push_back(PlanLink(paths[turn++ % paths.size()],
+                                  /*ends_by_itself=*/i > 0 || !is_fatal,
+                                  random));
+  }
+
+  EndPlan& witness = plan.links[0].ends[1 - plan.victim_side];
+  witness.messages = kMaxMessages;
+  // With none, the fault may strike in the handshake.
+  plan.fault_after_sends = random.OneIn(4) ? 0 : random.Below(kMaxMessages);
+  if (plan.fault == Fault::kSilence) witness.node = kNodesPerWorker - 1;
+  return plan;
+}
+
+ContextOptions PlanContext(const RoundPlan& round, int worker, int node) {
+  Random random(Derive(round.seed, worker * kNodesPerWorker + node));
+  ContextOptions options = {
+      .name = absl::StrFormat("worker %d node %d", worker, node),
+      .progress =
+          random.OneIn(3) ? Progress::kManual : Progress::kBackgroundThread,
+      .eager_bytes = random.Pick<size_t>({0, kKiB, 64 * kKiB, 64 * kKiB, kMiB}),
+      .credit_bytes = random.Pick<size_t>({1, 4 * kKiB, 256 * kKiB, 4 * kMiB}),
+      .linger = random.OneIn(3) ? random.Delay() : absl::InfiniteDuration(),
+      .spin = absl::Microseconds(random.Pick({0, 50, 1000}))};
+  if (EndPlan{.node = node}.impatient()) {
+    options.peer_timeout = absl::Milliseconds(200);
+  }
+  // Handshakes that a fault breaks are warned of.
+  options.log_sink = [](LogLevel /*level*/, std::string_view /*line*/) {};
+  return options;
+}
+
+std::string DescribeLink(const LinkPlan& link, int from_side) {
+  const EndPlan& from = link.ends[from_side];
+  const EndPlan& to = link.ends[1 - from_side];
+  return absl::StrFormat("%s, from worker %d node %d to worker %d node %d",
+                         link.path.name, from.worker, from.node, to.worker,
+                         to.node);
+}
+
+}  // namespace tensorpipe_like::chaos
