@@ -57,8 +57,12 @@ void Receiver::Discard(uint64_t message_id) {
 void Receiver::OnSenderGone(const absl::Status& reason) {
   sender_gone_.Update(reason);
   needs_match_ = refetching_ = true;
-  inbox_.ForEach([this](Incoming& message) {
-    if (!message.committed || !message.payload_arrived) {
+  // A queued message is lost with no receive to say so. Those behind it go too,
+  // or the next receive would take one of them in its place.
+  bool after_gap = false;
+  inbox_.ForEach([&](Incoming& message) {
+    if (after_gap || !message.committed || !message.payload_arrived) {
+      after_gap = message.queued;
       Lose(message, sender_gone_);
     }
   });
