@@ -1,5 +1,8 @@
 #include "channels/cuda/cuda_ipc/cuda_ipc_channel.h"
 
+#include <sys/eventfd.h>
+
+#include <cerrno>
 #include <chrono>
 #include <cstring>
 #include <string>
@@ -39,6 +42,10 @@ struct ExportedRing {
 };
 
 absl::StatusOr<ExportedRing> ExportRing(CudaDeviceType& cuda, Device device) {
+  // The driver's own error would not name a lack of descriptors.
+  if (!UniqueFd(eventfd(0, EFD_CLOEXEC)).valid()) {
+    return ErrnoError(errno, "cannot share the sender's ring");
+  }
   TPL_ASSIGN_OR_RETURN(cuda::SharedMemory shared,
                        cuda.Export(device, kRing.bytes()));
   TPL_ASSIGN_OR_RETURN(std::string token, RandomToken());
