@@ -52,7 +52,7 @@ std::vector<char*> NullTerminated(std::vector<std::string>& strings) {
   return pointers;
 }
 
-pid_t Spawn(std::vector<std::string> arguments,
+pid_t Spawn(const char* program, std::vector<std::string> arguments,
             std::vector<std::string> environment,
             const std::vector<int>& inherited_fds) {
   posix_spawn_file_actions_t actions;
@@ -62,9 +62,9 @@ pid_t Spawn(std::vector<std::string> arguments,
     posix_spawn_file_actions_adddup2(&actions, fd, fd);
   }
   pid_t pid = -1;
-  const int error = posix_spawn(&pid, "/proc/self/exe", &actions, nullptr,
-                                NullTerminated(arguments).data(),
-                                NullTerminated(environment).data());
+  const int error = posix_spawnp(&pid, program, &actions, nullptr,
+                                 NullTerminated(arguments).data(),
+                                 NullTerminated(environment).data());
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) OrDie(ErrnoError(error, "starting the peer"));
   return pid;
@@ -73,16 +73,21 @@ pid_t Spawn(std::vector<std::string> arguments,
 }  // namespace
 
 PeerProcess::PeerProcess(const std::string& test_name,
-                         const Environment& environment, UniqueFd socket)
+                         const Environment& environment, UniqueFd socket,
+                         const Launcher& launcher)
     : failure_count_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   Environment variables = environment;
   variables[kParentVariable] = absl::StrCat(getpid());
   variables[kSocketVariable] = absl::StrCat(socket.get());
   variables[kFailuresVariable] = absl::StrCat(failure_count_.get());
-  pid_ =
-      Spawn({std::filesystem::read_symlink("/proc/self/exe"),
-             "--gtest_filter=" + test_name, "--gtest_also_run_disabled_tests"},
-            EnvironmentLines(variables), {socket.get(), failure_count_.get()});
+  std::vector<std::string> arguments = launcher;
+  arguments.insert(
+      arguments.end(),
+      {std::filesystem::read_symlink("/proc/self/exe"),
+       "--gtest_filter=" + test_name, "--gtest_also_run_disabled_tests"});
+  pid_ = Spawn(launcher.empty() ? "/proc/self/exe" : launcher[0].c_str(),
+               std::move(arguments), EnvironmentLines(variables),
+               {socket.get(), failure_count_.get()});
   // Where Yama is on, a child needs leave to read its parent's memory.
   prctl(PR_SET_PTRACER, pid_);
 }
@@ -135,7 +140,10 @@ bool IsPeerProcess() { return std::getenv(kParentVariable) != nullptr; }
 
 void DieWithParent() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != NumberInVariable(kParentVariable)) std::_Exit(EXIT_FAILURE);
+  const pid_t parent = getppid();  // 0 if it is in another PID namespace.
+  if (parent != 0 && parent != NumberInVariable(kParentVariable)) {
+    std::_Exit(EXIT_FAILURE);
+  }
 }
 
 UniqueFd TakeParentSocket() {
@@ -143,6 +151,8 @@ UniqueFd TakeParentSocket() {
   fcntl(socket.get(), F_SETFD, FD_CLOEXEC);
   return socket;
 }
+
+void BecomeLocal() { unsetenv(kParentVariable); }
 
 void ReportFailureToParent() {
   eventfd_write(NumberInVariable(kFailuresVariable), 1);

@@ -7,6 +7,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "tensorpipe_like/unique_fd.h"
@@ -15,14 +16,18 @@ namespace tensorpipe_like::test {
 
 using Environment = std::map<std::string, std::string>;
 
+// A command that runs the rest of its arguments, such as {"unshare", "--net"}.
+using Launcher = std::vector<std::string>;
+
 // The parent's handle. Destroying it kills the peer, as does the parent's
 // death.
 class PeerProcess {
  public:
   // The peer inherits this process's environment, with `environment` on top,
-  // and gets `socket` from TakeParentSocket().
+  // and gets `socket` from TakeParentSocket(). If `launcher` forks, pid() and
+  // the signals below are the launcher's.
   PeerProcess(const std::string& test_name, const Environment& environment,
-              UniqueFd socket);
+              UniqueFd socket, const Launcher& launcher = {});
   PeerProcess(const PeerProcess&) = delete;
   PeerProcess& operator=(const PeerProcess&) = delete;
   ~PeerProcess();
@@ -55,6 +60,10 @@ bool IsPeerProcess();
 // The rest is for the peer.
 void DieWithParent();
 UniqueFd TakeParentSocket();
+
+// From now on this process takes the local side, and can have peers of its own.
+// Its failures still reach its parent.
+void BecomeLocal();
 
 // Reaches the parent even if the peer is killed later.
 void ReportFailureToParent();

@@ -110,7 +110,7 @@ void RunTwoSides(const SideBody& local, const SideBody& peer,
 
   RunWithPeers(
       [&] {
-        Peer other(options.peer_environment);
+        Peer other(options.peer_environment, options.peer_launcher);
         other.side().Barrier();
         local(other.side());
       },
@@ -120,12 +120,12 @@ void RunTwoSides(const SideBody& local, const SideBody& peer,
       });
 }
 
-Peer::Peer(const Environment& environment) {
+Peer::Peer(const Environment& environment, const Launcher& launcher) {
   const testing::TestInfo& test = CurrentTest();
   auto [local_socket, peer_socket] = MakeSocketPair();
   process_ = std::make_unique<PeerProcess>(
       std::string(test.test_suite_name()) + "." + test.name(), environment,
-      std::move(peer_socket));
+      std::move(peer_socket), launcher);
   side_ = std::make_unique<Side>(Side::Role::kLocal, std::move(local_socket),
                                  process_.get());
 }

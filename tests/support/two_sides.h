@@ -67,6 +67,7 @@ enum class Placement { kTwoProcesses, kTwoThreads };
 struct TwoSidesOptions {
   Placement placement = Placement::kTwoProcesses;
   Environment peer_environment = {};  // For two processes only.
+  Launcher peer_launcher = {};        // Likewise.
 };
 
 using SideBody = std::function<void(Side&)>;
@@ -85,7 +86,8 @@ inline void RunTwoSides(const SideBody& both,
 // Make it on a thread that outlives it.
 class Peer {
  public:
-  explicit Peer(const Environment& environment = {});
+  explicit Peer(const Environment& environment = {},
+                const Launcher& launcher = {});
 
   // Hangs up, waits for the peer's end, and checks it as RunTwoSides() does.
   ~Peer();
