@@ -1,5 +1,6 @@
 #include "transports/common/socket_acceptor.h"
 
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include <cerrno>
@@ -20,15 +21,13 @@ constexpr absl::Duration kPause = absl::Milliseconds(100);
 
 class SocketAcceptor final : public Acceptor {
  public:
-  SocketAcceptor(UniqueFd socket, ListenRequest request, Wrap wrap,
-                 std::function<void()> on_close)
+  SocketAcceptor(UniqueFd socket, ListenRequest request, AcceptHooks hooks)
       : socket_(std::move(socket)),
         request_(std::move(request)),
-        wrap_(std::move(wrap)),
-        on_close_(std::move(on_close)) {}
+        hooks_(std::move(hooks)) {}
   ~SocketAcceptor() override {
     watch_.reset();
-    if (on_close_) on_close_();
+    if (hooks_.on_close) hooks_.on_close();
     // Refuses connections even if a child of fork() holds the socket too.
     shutdown(socket_.get(), SHUT_RDWR);
   }
@@ -38,6 +37,7 @@ class SocketAcceptor final : public Acceptor {
   absl::Status Start() {
     // The kernel lowers the backlog to its limit.
     if (listen(socket_.get(), INT_MAX) != 0) return ErrnoError(errno, "listen");
+    TPL_RETURN_IF_ERROR(KeepSpare());
     return WatchSocket();
   }
 
@@ -48,17 +48,30 @@ class SocketAcceptor final : public Acceptor {
     return absl::OkStatus();
   }
 
+  absl::Status KeepSpare() {
+    if (!hooks_.turn_away || spare_.valid()) return absl::OkStatus();
+    spare_ = UniqueFd(eventfd(0, EFD_CLOEXEC));
+    return spare_.valid() ? absl::OkStatus() : ErrnoError(errno, "eventfd");
+  }
+
+  UniqueFd AcceptOne() const {
+    return UniqueFd(
+        accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  }
+
   void AcceptSome() {
+    KeepSpare().IgnoreError();
     for (int i = 0; i < kAcceptsPerTurn; ++i) {
-      UniqueFd accepted(accept4(socket_.get(), nullptr, nullptr,
-                                SOCK_NONBLOCK | SOCK_CLOEXEC));
+      UniqueFd accepted = AcceptOne();
       if (!accepted.valid()) {
         if (errno == ECONNABORTED || errno == EINTR) continue;
-        if (errno != EAGAIN) Pause(ErrnoError(errno, "accept"));
+        // A lack of descriptors shows even when the queue is empty. If it is
+        // not, the loop calls again.
+        if (errno != EAGAIN && i == 0) OnAcceptError(errno);
         return;
       }
-      paused_before_ = false;
-      auto connection = wrap_(request_.loop, std::move(accepted));
+      failed_before_ = false;
+      auto connection = hooks_.wrap(request_.loop, std::move(accepted));
       if (connection.ok()) {
         request_.on_connection(*std::move(connection));
       } else {
@@ -69,11 +82,25 @@ class SocketAcceptor final : public Acceptor {
     }
   }
 
-  void Pause(const absl::Status& reason) {
-    if (!std::exchange(paused_before_, true)) Log(LogLevel::kWarning, reason);
+  void OnAcceptError(int error) {
+    const absl::Status reason = ErrnoError(error, "accept");
+    if (!std::exchange(failed_before_, true)) Log(LogLevel::kWarning, reason);
+    if (!TurnOneAway(reason)) Pause();
+    KeepSpare().IgnoreError();
+  }
+
+  bool TurnOneAway(const absl::Status& reason) {
+    if (!spare_.valid()) return false;
+    spare_ = {};
+    UniqueFd accepted = AcceptOne();
+    if (!accepted.valid()) return false;
+    hooks_.turn_away(std::move(accepted), reason);
+    return true;
+  }
+
+  void Pause() {
     watch_ = request_.loop.After(kPause, [this] {
-      if (const absl::Status status = WatchSocket(); !status.ok())
-        Pause(status);
+      if (!WatchSocket().ok()) Pause();
     });
   }
 
@@ -85,10 +112,10 @@ class SocketAcceptor final : public Acceptor {
 
   UniqueFd socket_;
   ListenRequest request_;
-  Wrap wrap_;
-  std::function<void()> on_close_;
+  AcceptHooks hooks_;
+  UniqueFd spare_;
   std::unique_ptr<Watch> watch_;
-  bool paused_before_ = false;
+  bool failed_before_ = false;
 };
 
 }  // namespace
@@ -99,12 +126,11 @@ absl::StatusOr<UniqueFd> NewSocket(int family) {
   return fd;
 }
 
-absl::StatusOr<std::unique_ptr<Acceptor>> StartAccepting(
-    UniqueFd socket, ListenRequest request, Wrap wrap,
-    std::function<void()> on_close) {
-  auto acceptor =
-      std::make_unique<SocketAcceptor>(std::move(socket), std::move(request),
-                                       std::move(wrap), std::move(on_close));
+absl::StatusOr<std::unique_ptr<Acceptor>> StartAccepting(UniqueFd socket,
+                                                         ListenRequest request,
+                                                         AcceptHooks hooks) {
+  auto acceptor = std::make_unique<SocketAcceptor>(
+      std::move(socket), std::move(request), std::move(hooks));
   TPL_RETURN_IF_ERROR(acceptor->Start());
   return acceptor;
 }

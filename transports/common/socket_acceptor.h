@@ -17,11 +17,21 @@ absl::StatusOr<UniqueFd> NewSocket(int family);
 using Wrap = std::function<absl::StatusOr<std::unique_ptr<Connection>>(
     EventLoop&, UniqueFd)>;
 
-// Listens on a socket that is bound to `request.address`. `on_close`, if any,
-// runs when the acceptor goes or cannot be made.
-absl::StatusOr<std::unique_ptr<Acceptor>> StartAccepting(
-    UniqueFd socket, ListenRequest request, Wrap wrap,
-    std::function<void()> on_close = nullptr);
+struct AcceptHooks {
+  Wrap wrap;
+
+  // If set, one descriptor is kept spare, so that a peer for which there is no
+  // other can be told so. Otherwise such a peer waits in the queue.
+  std::function<void(UniqueFd, const absl::Status& reason)> turn_away = {};
+
+  // Runs when the acceptor goes or cannot be made.
+  std::function<void()> on_close = {};
+};
+
+// Listens on a socket that is bound to `request.address`.
+absl::StatusOr<std::unique_ptr<Acceptor>> StartAccepting(UniqueFd socket,
+                                                         ListenRequest request,
+                                                         AcceptHooks hooks);
 
 }  // namespace tensorpipe_like::sockets
 

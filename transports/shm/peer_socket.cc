@@ -1,13 +1,17 @@
 #include "transports/shm/peer_socket.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <string_view>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::shm {
@@ -16,6 +20,8 @@ namespace {
 constexpr int kSoPeerPidfd = 77;  // Linux 6.5, which older headers lack.
 constexpr size_t kMaxHeldFds = 64;
 constexpr int kReadsPerDrain = 2 * kMaxHeldFds;
+constexpr size_t kMaxLastWords = 1024;
+constexpr uid_t kDefaultOverflowUid = 65534;
 
 // The arguments of sendmsg() or recvmsg() for some bytes and one descriptor.
 struct FdMessage {
@@ -32,31 +38,92 @@ struct FdMessage {
   msghdr header = {};
 };
 
+// The start of a file in /proc, or nothing where that is hidden.
+absl::StatusOr<std::string> ReadProcFile(const char* path) {
+  const UniqueFd file(open(path, O_RDONLY | O_CLOEXEC));
+  if (!file.valid()) {
+    absl::Status error = ErrnoError(errno, "cannot check the peer's user");
+    if (absl::IsResourceExhausted(error)) return error;
+    return "";
+  }
+  std::array<char, 64> text = {};
+  const ssize_t size = read(file.get(), text.data(), text.size());
+  return std::string(text.data(), size < 0 ? 0 : size);
+}
+
+// A user namespace shows all the users that it does not map as one uid.
+absl::StatusOr<bool> MayBeUnmapped(uid_t uid) {
+  TPL_ASSIGN_OR_RETURN(const std::string setting,
+                       ReadProcFile("/proc/sys/kernel/overflowuid"));
+  uid_t overflow = 0;
+  if (!absl::SimpleAtoi(setting, &overflow)) overflow = kDefaultOverflowUid;
+  if (uid != overflow) return false;
+  TPL_ASSIGN_OR_RETURN(const std::string map,
+                       ReadProcFile("/proc/self/uid_map"));
+  return !map.ends_with(" 4294967295\n");  // One range with every uid.
+}
+
 }  // namespace
 
 // Tells the peer even if a child of fork() holds the socket too.
 PeerSocket::~PeerSocket() { shutdown(fd(), SHUT_RDWR); }
 
-absl::StatusOr<pid_t> PeerSocket::IdentifyPeer() const {
+absl::StatusOr<pid_t> PeerSocket::IdentifyPeer(Side own_side) const {
   ucred peer = {};
   socklen_t size = sizeof peer;
   if (getsockopt(fd(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
     return ErrnoError(errno, "SO_PEERCRED");
   }
-  if (peer.uid == geteuid()) return peer.pid;
+  if (peer.pid == getpid()) return peer.pid;
+  TPL_ASSIGN_OR_RETURN(const bool unmapped, MayBeUnmapped(peer.uid));
+  const uid_t own_uid = geteuid();
+  if (!unmapped && peer.uid == own_uid) return peer.pid;
+
+  // Both ends show the reason, so it does not speak of "the peer".
+  const char* self = "the connecting process";
+  const char* other = "the listener";
+  if (own_side == Side::kListener) std::swap(self, other);
   return absl::PermissionDeniedError(absl::StrCat(
-      "the peer runs as user ", peer.uid, ", and this process as ", geteuid()));
+      "both ends must run as one user, but ",
+      unmapped ? absl::StrCat(other, " shows as uid ", peer.uid,
+                              ", which stands for any user that the user "
+                              "namespace of ",
+                              self, " does not map")
+               : absl::StrCat(other, " has uid ", peer.uid, " and ", self,
+                              " has uid ", own_uid)));
 }
 
-UniqueFd PeerSocket::OpenPeerPidfd(pid_t pid) const {
+absl::StatusOr<UniqueFd> PeerSocket::OpenPeerPidfd(pid_t pid) const {
   int pidfd = -1;
   socklen_t size = sizeof pidfd;
-  if (getsockopt(fd(), SOL_SOCKET, kSoPeerPidfd, &pidfd, &size) != 0) {
-    pidfd = errno == ENOPROTOOPT && pid > 0
-                ? static_cast<int>(syscall(SYS_pidfd_open, pid, 0))
-                : -1;
+  if (getsockopt(fd(), SOL_SOCKET, kSoPeerPidfd, &pidfd, &size) == 0) {
+    return UniqueFd(pidfd);
   }
-  return UniqueFd(pidfd);
+  if (errno != ESRCH && pid > 0) {
+    pidfd = static_cast<int>(syscall(SYS_pidfd_open, pid, 0));
+    if (pidfd >= 0) return UniqueFd(pidfd);
+  }
+  const int error = errno;
+  absl::Status status = ErrnoError(error, "cannot watch the peer's process");
+  if (error == ESRCH || absl::IsResourceExhausted(status)) return status;
+  return absl::UnimplementedError(status.message());
+}
+
+void PeerSocket::TurnAway(const absl::Status& reason) const {
+  const std::string words =
+      static_cast<char>(reason.code()) + MessageOf(reason);
+  send(fd(), words.data(), words.size(), MSG_NOSIGNAL);
+}
+
+absl::Status PeerSocket::WhyEnded(absl::Status otherwise) const {
+  if (last_words_.empty()) return otherwise;
+  auto code = static_cast<absl::StatusCode>(last_words_.front());
+  if (code != absl::StatusCode::kPermissionDenied &&
+      code != absl::StatusCode::kResourceExhausted) {
+    code = absl::StatusCode::kUnavailable;
+  }
+  return {code, absl::StrCat("turned away by the listener: ",
+                             Printable(last_words_.substr(1)))};
 }
 
 void PeerSocket::RingDoorbell() const {
@@ -82,9 +149,15 @@ absl::Status PeerSocket::Drain() {
   for (int i = 0; i < kReadsPerDrain; ++i) {
     FdMessage message(sizeof FdMessage::bytes);
     const ssize_t count = recvmsg(fd(), &message.header, MSG_CMSG_CLOEXEC);
-    if (count == 0) return absl::UnavailableError("the connection was closed");
-    if (count < 0)
-      return errno == EAGAIN ? absl::OkStatus() : ErrnoError(errno, "shm");
+    if (count < 0 && errno == EAGAIN) break;
+    if (count <= 0) {
+      return WhyEnded(count == 0
+                          ? absl::UnavailableError("the connection was closed")
+                          : ErrnoError(errno, "shm"));
+    }
+    for (const char byte : std::string_view(message.bytes.data(), count)) {
+      if (byte != 0 && last_words_.size() < kMaxLastWords) last_words_ += byte;
+    }
 
     int received = -1;
     const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);

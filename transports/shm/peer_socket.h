@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <string>
 #include <utility>
 
 #include "absl/status/statusor.h"
@@ -12,8 +13,11 @@
 
 namespace tensorpipe_like::shm {
 
-// The Unix socket beside a pair of rings. Its bytes mean nothing: they wake the
-// peer, and carry descriptors.
+// The connector makes the rings, and sends them as its first descriptor.
+enum class Side { kConnector, kListener };
+
+// The Unix socket beside a pair of rings. Zero bytes wake the peer, and carry
+// descriptors. Any others are a status code and a reason for hanging up.
 class PeerSocket {
  public:
   explicit PeerSocket(UniqueFd socket) : socket_(std::move(socket)) {}
@@ -22,17 +26,22 @@ class PeerSocket {
   int fd() const { return socket_.get(); }
 
   // The peer's pid, or 0 if this namespace has none for it. kPermissionDenied
-  // if it runs as another user, since abstract sockets have no permissions.
-  absl::StatusOr<pid_t> IdentifyPeer() const;
+  // unless it surely runs as the same user, since abstract sockets have no
+  // permissions.
+  absl::StatusOr<pid_t> IdentifyPeer(Side own_side) const;
 
   // Readable once the peer has died, even if a child of it keeps the socket
-  // open. Invalid where the kernel cannot give one.
-  UniqueFd OpenPeerPidfd(pid_t pid) const;
+  // open. kUnimplemented where the kernel is too old, or forbids it.
+  absl::StatusOr<UniqueFd> OpenPeerPidfd(pid_t pid) const;
+
+  // For a connector that will not be served: it fails with `reason`.
+  void TurnAway(const absl::Status& reason) const;
 
   void RingDoorbell() const;
   absl::StatusOr<uint64_t> SendFd(int fd);
 
-  // Takes in what has come. An error means that the peer is gone.
+  // Takes in what has come. An error means that the peer is gone, or has turned
+  // this side away.
   absl::Status Drain();
 
   // Among the descriptors that Drain() has taken in.
@@ -40,10 +49,14 @@ class PeerSocket {
   absl::StatusOr<UniqueFd> TakeFd(uint64_t ticket);
 
  private:
+  // What the peer gave as its reason, or else `otherwise`.
+  absl::Status WhyEnded(absl::Status otherwise) const;
+
   UniqueFd socket_;
   uint64_t fds_sent_ = 0;
   uint64_t fds_received_ = 0;
   std::deque<UniqueFd> fds_;  // The last that were received.
+  std::string last_words_;
 };
 
 }  // namespace tensorpipe_like::shm

@@ -1,6 +1,11 @@
 #include "transports/shm/shm_connection.h"
 
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -14,34 +19,29 @@ namespace {
 
 constexpr uint64_t kRingTicket = 0;
 
+// Nothing tells a non-blocking Unix socket when the listener's queue has room.
+constexpr absl::Duration kFirstRedial = absl::Milliseconds(1);
+constexpr absl::Duration kLongestRedial = absl::Milliseconds(50);
+
 class ShmConnection final : public Connection {
  public:
-  ShmConnection(UniqueFd socket, Side side)
-      : socket_(std::move(socket)), side_(side) {}
+  ShmConnection(EventLoop& loop, UniqueFd socket, Side side)
+      : loop_(loop), socket_(std::move(socket)), side_(side) {}
 
-  absl::Status Start(EventLoop& loop) {
-    TPL_ASSIGN_OR_RETURN(const pid_t pid, socket_.IdentifyPeer());
-    traits_ = {.peer_address = "a process in another PID namespace",
-               .passes_fds = true,
-               .costly_calls = false};
-    if (pid > 0) {
-      traits_.peer_address = absl::StrCat("pid ", pid);
-      traits_.peer_pid = pid;
-    }
-    if (side_ == Side::kConnector) {
-      TPL_ASSIGN_OR_RETURN(const UniqueFd file, CreateRingFile());
-      TPL_RETURN_IF_ERROR(Map(file));
-      TPL_RETURN_IF_ERROR(socket_.SendFd(file.get()).status());
-    }
-    TPL_ASSIGN_OR_RETURN(socket_watch_,
-                         loop.WatchFd(socket_.fd(), [this] { DrainSocket(); }));
-    if (pid != getpid()) pidfd_ = socket_.OpenPeerPidfd(pid);
-    if (pidfd_.valid()) {
-      TPL_ASSIGN_OR_RETURN(pidfd_watch_, loop.WatchFd(pidfd_.get(), [this] {
-        DrainSocket();
-        End(absl::UnavailableError("its process has ended"));
-      }));
-    }
+  absl::Status StartAccepted() {
+    absl::Status status = Start();
+    if (!status.ok()) socket_.TurnAway(status);
+    return status;
+  }
+
+  absl::Status StartDialling(Dial dial, absl::Duration pause = kFirstRedial) {
+    TPL_ASSIGN_OR_RETURN(const bool connected, dial(socket_.fd()));
+    if (connected) return Start();
+    redial_ = loop_.After(pause, [this, dial = std::move(dial), pause] {
+      const absl::Status status =
+          StartDialling(dial, std::min(2 * pause, kLongestRedial));
+      status.ok() ? wake_() : End(status);
+    });
     return absl::OkStatus();
   }
 
@@ -75,6 +75,14 @@ class ShmConnection final : public Connection {
                                  (!to_write || writer_->PrepareToWait()));
   }
 
+  std::string DescribeWait() const override {
+    if (rings_ == nullptr) return "the listener's queue is full";
+    int unread = 0;
+    ioctl(socket_.fd(), SIOCOUTQ, &unread);
+    return absl::StrCat(unread > 0 ? "the connection waits in the queue: " : "",
+                        "the listener is stopped or busy");
+  }
+
   void Trim() override {
     if (writer_) writer_->Trim();
   }
@@ -89,6 +97,46 @@ class ShmConnection final : public Connection {
   }
 
  private:
+  absl::Status Start() {
+    TPL_ASSIGN_OR_RETURN(const pid_t pid, socket_.IdentifyPeer(side_));
+    traits_.peer_address = "a process in another PID namespace";
+    if (pid > 0) {
+      traits_.peer_address = absl::StrCat("pid ", pid);
+      traits_.peer_pid = pid;
+    }
+    if (side_ == Side::kConnector) TPL_RETURN_IF_ERROR(ShareRings());
+    TPL_ASSIGN_OR_RETURN(
+        socket_watch_, loop_.WatchFd(socket_.fd(), [this] { DrainSocket(); }));
+    return pid == getpid() ? absl::OkStatus() : WatchProcess(pid);
+  }
+
+  absl::Status ShareRings() {
+    TPL_ASSIGN_OR_RETURN(const UniqueFd file, CreateRingFile());
+    TPL_RETURN_IF_ERROR(Map(file));
+    const absl::Status sent = socket_.SendFd(file.get()).status();
+    // A listener that has hung up already may have said why.
+    if (!sent.ok()) TPL_RETURN_IF_ERROR(socket_.Drain());
+    return sent;
+  }
+
+  absl::Status WatchProcess(pid_t pid) {
+    absl::StatusOr<UniqueFd> pidfd = socket_.OpenPeerPidfd(pid);
+    if (absl::IsUnimplemented(pidfd.status())) {
+      loop_.Log(LogLevel::kInfo,
+                absl::StrCat("shm to ", traits_.peer_address, ": ",
+                             pidfd.status().message(),
+                             "; if it dies and leaves a forked child, that "
+                             "shows only after the peer timeout"));
+      return absl::OkStatus();
+    }
+    TPL_ASSIGN_OR_RETURN(pidfd_, std::move(pidfd));
+    TPL_ASSIGN_OR_RETURN(pidfd_watch_, loop_.WatchFd(pidfd_.get(), [this] {
+      DrainSocket();
+      End(absl::UnavailableError("its process has ended"));
+    }));
+    return absl::OkStatus();
+  }
+
   absl::Status Map(const UniqueFd& file) {
     TPL_ASSIGN_OR_RETURN(rings_, MapRingFile(file));
     const bool connects = side_ == Side::kConnector;
@@ -101,7 +149,9 @@ class ShmConnection final : public Connection {
     absl::Status status = socket_.Drain();
     if (rings_ == nullptr && socket_.HasFd(kRingTicket)) {
       const absl::StatusOr<UniqueFd> file = socket_.TakeFd(kRingTicket);
-      status.Update(file.ok() ? Map(*file) : file.status());
+      const absl::Status mapped = file.ok() ? Map(*file) : file.status();
+      if (!mapped.ok()) socket_.TurnAway(mapped);
+      status.Update(mapped);
     }
     status.ok() ? wake_() : End(status);
   }
@@ -113,26 +163,36 @@ class ShmConnection final : public Connection {
     wake_();
   }
 
+  EventLoop& loop_;
   PeerSocket socket_;
   const Side side_;
-  ConnectionTraits traits_;
+  ConnectionTraits traits_ = {.passes_fds = true, .costly_calls = false};
   UniqueFd pidfd_;
   MappedRings rings_;
   std::optional<RingReader> reader_;
   std::optional<RingWriter> writer_;
   absl::Status ended_;
   std::function<void()> wake_ = [] {};
+  std::unique_ptr<Watch> redial_;
   std::unique_ptr<FdWatch> socket_watch_;
   std::unique_ptr<FdWatch> pidfd_watch_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Connection>> NewConnection(EventLoop& loop,
-                                                          UniqueFd socket,
-                                                          Side side) {
-  auto connection = std::make_unique<ShmConnection>(std::move(socket), side);
-  TPL_RETURN_IF_ERROR(connection->Start(loop));
+absl::StatusOr<std::unique_ptr<Connection>> NewDialledConnection(
+    EventLoop& loop, UniqueFd socket, Dial dial) {
+  auto connection = std::make_unique<ShmConnection>(loop, std::move(socket),
+                                                    Side::kConnector);
+  TPL_RETURN_IF_ERROR(connection->StartDialling(std::move(dial)));
+  return connection;
+}
+
+absl::StatusOr<std::unique_ptr<Connection>> NewAcceptedConnection(
+    EventLoop& loop, UniqueFd socket) {
+  auto connection =
+      std::make_unique<ShmConnection>(loop, std::move(socket), Side::kListener);
+  TPL_RETURN_IF_ERROR(connection->StartAccepted());
   return connection;
 }
 

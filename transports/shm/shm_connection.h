@@ -1,6 +1,7 @@
 #ifndef TRANSPORTS_SHM_SHM_CONNECTION_H_
 #define TRANSPORTS_SHM_SHM_CONNECTION_H_
 
+#include <functional>
 #include <memory>
 
 #include "absl/status/statusor.h"
@@ -8,13 +9,17 @@
 
 namespace tensorpipe_like::shm {
 
-// The connector makes the rings, and sends them as its first descriptor.
-enum class Side { kConnector, kListener };
+// Tries to connect a socket. False means that the listener's queue is full.
+using Dial = std::function<absl::StatusOr<bool>(int socket)>;
 
-// `socket` is a connected, non-blocking Unix socket.
-absl::StatusOr<std::unique_ptr<Connection>> NewConnection(EventLoop& loop,
-                                                          UniqueFd socket,
-                                                          Side side);
+// `socket` is a new, non-blocking Unix socket. The connection goes on dialling
+// for as long as the queue is full.
+absl::StatusOr<std::unique_ptr<Connection>> NewDialledConnection(
+    EventLoop& loop, UniqueFd socket, Dial dial);
+
+// `socket` is non-blocking. If this fails, the peer is told why.
+absl::StatusOr<std::unique_ptr<Connection>> NewAcceptedConnection(
+    EventLoop& loop, UniqueFd socket);
 
 }  // namespace tensorpipe_like::shm
 

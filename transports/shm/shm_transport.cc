@@ -12,6 +12,7 @@
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 #include "transports/common/socket_acceptor.h"
+#include "transports/shm/peer_socket.h"
 #include "transports/shm/shared_rings.h"
 #include "transports/shm/shm_connection.h"
 
@@ -48,8 +49,8 @@ class UnixAddress {
   int Bind(const UniqueFd& socket) const {
     return bind(socket.get(), get(), size_) == 0 ? 0 : errno;
   }
-  int Connect(const UniqueFd& socket) const {
-    return connect(socket.get(), get(), size_) == 0 ? 0 : errno;
+  int Connect(int socket) const {
+    return connect(socket, get(), size_) == 0 ? 0 : errno;
   }
 
  private:
@@ -66,12 +67,16 @@ bool IsStaleSocket(const std::string& path, const UnixAddress& address) {
   struct stat facts = {};
   const absl::StatusOr<UniqueFd> probe = sockets::NewSocket(AF_UNIX);
   return lstat(path.c_str(), &facts) == 0 && S_ISSOCK(facts.st_mode) &&
-         probe.ok() && address.Connect(*probe) == ECONNREFUSED;
+         probe.ok() && address.Connect(probe->get()) == ECONNREFUSED;
 }
 
 class ShmTransport final : public Transport {
  public:
-  absl::Status Check() override { return CreateRingFile().status(); }
+  absl::Status Check() override {
+    const absl::Status status = CreateRingFile().status();
+    // A shortage passes, and this verdict would not.
+    return absl::IsResourceExhausted(status) ? absl::OkStatus() : status;
+  }
 
   std::optional<std::string> UpgradeAddress() const override { return ""; }
 
@@ -82,20 +87,20 @@ class ShmTransport final : public Transport {
       TPL_ASSIGN_OR_RETURN(name, RandomToken());
     }
     TPL_ASSIGN_OR_RETURN(const UnixAddress address, UnixAddress::Parse(name));
-    TPL_ASSIGN_OR_RETURN(UniqueFd socket, sockets::NewSocket(AF_UNIX));
     const bool is_file = UnixAddress::IsFile(name);
     if (is_file && IsStaleSocket(name, address)) unlink(name.c_str());
+    TPL_ASSIGN_OR_RETURN(UniqueFd socket, sockets::NewSocket(AF_UNIX));
     if (const int error = address.Bind(socket); error != 0) {
       return ErrnoError(error, "bind");
     }
-    std::function<void()> on_close;
-    if (is_file) on_close = [path = name] { unlink(path.c_str()); };
-    return sockets::StartAccepting(
-        std::move(socket), std::move(request),
-        [](EventLoop& loop, UniqueFd accepted) {
-          return NewConnection(loop, std::move(accepted), Side::kListener);
-        },
-        std::move(on_close));
+    sockets::AcceptHooks hooks = {
+        .wrap = &NewAcceptedConnection,
+        .turn_away = [](UniqueFd accepted, const absl::Status& reason) {
+          PeerSocket(std::move(accepted)).TurnAway(reason);
+        }};
+    if (is_file) hooks.on_close = [path = name] { unlink(path.c_str()); };
+    return sockets::StartAccepting(std::move(socket), std::move(request),
+                                   std::move(hooks));
   }
 
   absl::StatusOr<std::unique_ptr<Connection>> Connect(
@@ -103,15 +108,17 @@ class ShmTransport final : public Transport {
     TPL_ASSIGN_OR_RETURN(const UnixAddress address,
                          UnixAddress::Parse(request.address));
     TPL_ASSIGN_OR_RETURN(UniqueFd socket, sockets::NewSocket(AF_UNIX));
-    const int error = address.Connect(socket);
-    if (error == ECONNREFUSED && !UnixAddress::IsFile(request.address)) {
-      return absl::UnavailableError(
-          "the listener is not on this host, or not in this network namespace");
-    }
-    if (error == EAGAIN)
-      return absl::UnavailableError("the listener's queue is full");
-    if (error != 0) return ErrnoError(error, "shm");
-    return NewConnection(request.loop, std::move(socket), Side::kConnector);
+    return NewDialledConnection(
+        request.loop, std::move(socket),
+        [address, is_file = UnixAddress::IsFile(request.address)](
+            int fd) -> absl::StatusOr<bool> {
+          const int error = address.Connect(fd);
+          if (error == 0 || error == EAGAIN) return error == 0;
+          if (error != ECONNREFUSED || is_file) return ErrnoError(error, "shm");
+          return absl::UnavailableError(
+              "the listener is not on this host, or not in this network "
+              "namespace (containers on one host can share an shm:///PATH)");
+        });
   }
 };
 

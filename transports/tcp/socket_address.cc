@@ -81,9 +81,14 @@ absl::StatusOr<std::vector<SocketAddress>> Resolve(std::string_view address,
     hints.ai_flags |= AI_NUMERICHOST;
 
   addrinfo* found = nullptr;
+  errno = 0;
   const int error =
       getaddrinfo(parts.host.c_str(), parts.port.c_str(), &hints, &found);
-  if (error == EAI_SYSTEM) return ErrnoError(errno, "getaddrinfo");
+  // A resolver that cannot open its files may call the name unknown.
+  if (error == EAI_SYSTEM ||
+      (error != 0 && (errno == EMFILE || errno == ENFILE))) {
+    return ErrnoError(errno, "getaddrinfo");
+  }
   if (error != 0 && parts.bracketed) {
     return absl::InvalidArgumentError(
         absl::StrCat(Quote(parts.host), " is not an IPv6 address"));

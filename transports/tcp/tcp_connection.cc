@@ -83,6 +83,20 @@ class TcpConnection final : public Connection {
     return true;
   }
 
+  std::string DescribeWait() const override {
+    tcp_info info = {};
+    socklen_t size = sizeof info;
+    if (getsockopt(socket_.get(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0) {
+      return {};
+    }
+    if (info.tcpi_state == TCP_SYN_SENT || info.tcpi_retransmits > 0) {
+      return "packets go unanswered: the host is down, the link or a firewall "
+             "drops them, or the listener's queue is full";
+    }
+    return "the host took the connection, but the listener is stopped, busy "
+           "or out of descriptors, or is another kind of server";
+  }
+
  private:
   static absl::StatusOr<size_t> Outcome(ssize_t count) {
     if (count >= 0) return static_cast<size_t>(count);

@@ -69,7 +69,7 @@ class TcpTransport final : public Transport {
     }
     request.address = LocalAddress(socket);
     return sockets::StartAccepting(std::move(socket), std::move(request),
-                                   &WrapAccepted);
+                                   {.wrap = &WrapAccepted});
   }
 
   absl::StatusOr<std::unique_ptr<Connection>> Connect(
