@@ -2,7 +2,6 @@
 
 #include <stop_token>
 #include <thread>
-#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -10,38 +9,6 @@
 
 namespace tensorpipe_like::test {
 namespace {
-
-std::vector<Path> AllPaths() {
-  constexpr Device kCpu = Device::Cpu();
-  constexpr Device kGpu = Device::Cuda(0);
-  constexpr Placement kThreads = Placement::kTwoThreads;
-  return {
-      {"TcpBasic", kAnyTcpUrl, "tcp", "basic"},
-      {"ShmBasic", kAnyShmUrl, "shm", "basic"},
-      {"ShmCma", kAnyShmUrl, "shm", "cma"},
-      {"ShmXth", kAnyShmUrl, "shm", "xth", kCpu, kCpu, kThreads},
-      {"Defaults", kAnyTcpUrl, "shm", ""},
-      {"TcpCudaStaged", kAnyTcpUrl, "tcp", "cuda_staged", kGpu, kGpu},
-      {"ShmCudaStaged", kAnyShmUrl, "shm", "cuda_staged", kGpu, kGpu},
-      {"ShmCudaIpc", kAnyShmUrl, "shm", "cuda_ipc", kGpu, kGpu},
-      {"ShmCudaXth", kAnyShmUrl, "shm", "cuda_xth", kGpu, kGpu, kThreads},
-      {"CpuToCuda", kAnyShmUrl, "shm", "cuda_staged", kCpu, kGpu},
-      {"CudaToCpu", kAnyShmUrl, "shm", "cuda_staged", kGpu, kCpu},
-  };
-}
-
-std::vector<Path> PathsBetweenProcesses() {
-  std::vector<Path> paths = AllPaths();
-  std::erase_if(paths, [](const Path& path) {
-    return path.placement != Placement::kTwoProcesses;
-  });
-  return paths;
-}
-
-PathPolicy PolicyFor(const Path& path) {
-  if (path.channel.empty()) return {};
-  return {.require = {path.transport, path.channel}};
-}
 
 absl::Status Unexpected(const std::string& what, const PipeInfo& info) {
   return absl::InternalError(absl::StrCat(what, "\n", info.ToString()));

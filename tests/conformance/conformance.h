@@ -1,47 +1,22 @@
 // The fixture of the conformance suite, which runs every test on every path. A
-// new transport or channel joins by a line in conformance.cc.
+// new transport or channel joins by a line in paths.h.
 #ifndef TESTS_CONFORMANCE_CONFORMANCE_H_
 #define TESTS_CONFORMANCE_CONFORMANCE_H_
 
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <ostream>
 #include <string>
 
 #include "gtest/gtest.h"
 #include "tensorpipe_like/tensorpipe_like.h"
+#include "tests/conformance/paths.h"
 #include "tests/support/connect.h"
 #include "tests/support/status.h"
 #include "tests/support/test_buffer.h"
 #include "tests/support/two_sides.h"
 
 namespace tensorpipe_like::test {
-
-inline constexpr size_t kEagerBytes = 64 * kKiB;  // The default.
-
-// Sizes of a tensor that rides inline, one that takes a channel, and one that
-// takes long enough to be caught on its way.
-inline constexpr size_t kSmall = 1000;
-inline constexpr size_t kLarge = 300 * kKiB + 7;
-inline constexpr size_t kHuge = 16 * kMiB + 3;
-
-// Written over a buffer that an operation has given back.
-inline constexpr uint64_t kReusedSeed = 0x2e05ed;
-
-struct Path {
-  bool uses_cuda() const { return source.is_cuda() || target.is_cuda(); }
-
-  std::string name;
-  std::string url;
-  std::string transport;
-  std::string channel;  // Empty: no policy, and the library chooses.
-  Device source = {};   // Of the sender's memory.
-  Device target = {};
-  Placement placement = Placement::kTwoProcesses;
-};
-
-inline void PrintTo(const Path& path, std::ostream* out) { *out << path.name; }
 
 struct Scenario {
   size_t eager_bytes = kEagerBytes;
