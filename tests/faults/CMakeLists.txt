@@ -1,0 +1,13 @@
+tpl_add_test(faults_test NO_MAIN
+  SOURCES closing_test.cc lost_peer_test.cc party.cc restart_test.cc
+          slow_peer_test.cc stopped_peer_test.cc tripwire.cc victim.cc
+  LIBRARIES tpl_test_support)
+if(TPL_HAVE_CUDA)
+  add_dependencies(faults_test tpl_sim_cuda)
+endif()
+
+# The quick run takes a fixed sample of each sweep, and this one takes it all.
+add_test(NAME faults_long_test COMMAND faults_test)
+set_tests_properties(faults_long_test PROPERTIES
+  ENVIRONMENT "${TPL_TEST_ENVIRONMENT};TPL_TEST_FULL_SWEEP=1"
+  LABELS long TIMEOUT 3600)

@@ -1,0 +1,183 @@
+#include "tests/faults/tripwire.h"
+
+#include <cstring>
+#include <optional>
+
+#include "absl/strings/str_format.h"
+#include "tensorpipe_like/status_macros.h"
+#include "tensorpipe_like/transport.h"
+#include "tests/support/or_die.h"
+
+namespace tensorpipe_like::test {
+namespace {
+
+constexpr char kWiredPrefix[] = "wired_";
+
+// Follows the frames in one direction of a connection.
+class FrameTracker {
+ public:
+  FrameTracker(Tripwire& wire, Direction direction)
+      : wire_(wire), direction_(direction) {}
+
+  // How many bytes may pass before the next place of interest.
+  size_t Allowance() const {
+    for (const size_t place : {kMidHeader, sizeof header_, middle()}) {
+      if (place > offset_) return place - offset_;
+    }
+    return size() - offset_;
+  }
+
+  void Advance(const char* data, size_t count) {
+    if (count == 0) return;
+    if (offset_ < sizeof header_) {
+      std::memcpy(reinterpret_cast<char*>(&header_) + offset_, data, count);
+    }
+    offset_ += count;
+    const bool at_end = offset_ == size();
+    if (at_end && direction_ == Direction::kWrite) {
+      if (header_.type == kStop) wire_.farewell = Farewell::kStop;
+      if (header_.type == kEnd) wire_.farewell = Farewell::kEnd;
+    }
+    if (header_.type != kHeartbeat &&
+        (at_end || offset_ == kMidHeader || offset_ == middle())) {
+      wire_.Pass(direction_,
+                 absl::StrFormat(
+                     "after %s %s %d bytes of a frame of type %d",
+                     direction_ == Direction::kWrite ? "writing" : "reading",
+                     at_end ? "all" : "only", offset_, header_.type));
+    }
+    if (at_end) offset_ = 0;
+  }
+
+ private:
+  enum FrameType : uint32_t { kHeartbeat = 1, kStop = 3, kEnd = 4 };
+  static constexpr size_t kMidHeader = 6;
+
+  // Until a header is whole these may be stale, but they lie beyond it.
+  size_t size() const {
+    return sizeof header_ + header_.body_size + header_.payload_size;
+  }
+  size_t middle() const { return (sizeof header_ + size() + 1) / 2; }
+
+  Tripwire& wire_;
+  const Direction direction_;
+  struct {
+    uint32_t type, body_size, payload_size;
+  } header_ = {};
+  size_t offset_ = 0;
+};
+
+class WiredConnection final : public Connection {
+ public:
+  WiredConnection(std::unique_ptr<Connection> inner, Tripwire& wire)
+      : inner_(std::move(inner)),
+        wire_(wire),
+        reads_(wire, Direction::kRead),
+        writes_(wire, Direction::kWrite) {
+    wire_.Pass(Direction::kWrite, "with a new connection");
+  }
+
+  absl::StatusOr<size_t> Read(Segments into) override {
+    return Move(&Connection::Read, into, reads_);
+  }
+  absl::StatusOr<size_t> Write(Segments from) override {
+    return Move(&Connection::Write, from, writes_);
+  }
+  absl::StatusOr<uint64_t> SendFd(int fd) override {
+    absl::StatusOr<uint64_t> ticket = inner_->SendFd(fd);
+    wire_.Pass(Direction::kWrite, "after passing a descriptor");
+    return ticket;
+  }
+
+  const ConnectionTraits& traits() const override { return inner_->traits(); }
+  void SetWakeHandler(std::function<void()> wake) override {
+    inner_->SetWakeHandler(std::move(wake));
+  }
+  bool PrepareToWait(bool to_write) override {
+    return inner_->PrepareToWait(to_write);
+  }
+  void Trim() override { inner_->Trim(); }
+  absl::StatusOr<UniqueFd> TakeFd(uint64_t ticket) override {
+    return inner_->TakeFd(ticket);
+  }
+
+ private:
+  // Moves as much as the inner connection would, but point by point.
+  absl::StatusOr<size_t> Move(decltype(&Connection::Read) call,
+                              Segments segments, FrameTracker& tracker) {
+    size_t total = 0;
+    for (SegmentCursor cursor(segments); !cursor.done();) {
+      const Segment piece = cursor.Next(tracker.Allowance());
+      const absl::StatusOr<size_t> count = (*inner_.*call)({&piece, 1});
+      if (!count.ok()) return total > 0 ? total : count;
+      total += *count;
+      tracker.Advance(piece.data, *count);
+      if (*count < piece.size) break;
+    }
+    return total;
+  }
+
+  const std::unique_ptr<Connection> inner_;
+  Tripwire& wire_;
+  FrameTracker reads_;
+  FrameTracker writes_;
+};
+
+class WiredTransport final : public Transport {
+ public:
+  WiredTransport(std::shared_ptr<Transport> inner,
+                 std::shared_ptr<Tripwire> wire)
+      : inner_(std::move(inner)), wire_(std::move(wire)) {}
+
+  absl::StatusOr<std::unique_ptr<Acceptor>> Listen(
+      ListenRequest request) override {
+    request.on_connection = [this, take = std::move(request.on_connection)](
+                                std::unique_ptr<Connection> connection) {
+      take(std::make_unique<WiredConnection>(std::move(connection), *wire_));
+    };
+    return inner_->Listen(std::move(request));
+  }
+
+  absl::StatusOr<std::unique_ptr<Connection>> Connect(
+      const ConnectRequest& request) override {
+    TPL_ASSIGN_OR_RETURN(auto connection, inner_->Connect(request));
+    return std::make_unique<WiredConnection>(std::move(connection), *wire_);
+  }
+
+  std::optional<std::string> UpgradeAddress() const override {
+    return inner_->UpgradeAddress();
+  }
+
+ private:
+  const std::shared_ptr<Transport> inner_;
+  const std::shared_ptr<Tripwire> wire_;
+};
+
+}  // namespace
+
+void Tripwire::Pass(Direction direction, const std::string& place) {
+  if (direction == point_.direction && passed_++ == point_.index && Disarm()) {
+    handler_(place);
+  }
+}
+
+void AddWiredTransports(const Context& context,
+                        const std::shared_ptr<Tripwire>& wire) {
+  constexpr int kAboveTheBuiltIn = 1000;
+  for (const auto& entry : context.transports().List()) {
+    OrDie(context.transports().Register(
+        kWiredPrefix + entry.name, kAboveTheBuiltIn + entry.priority,
+        wire == nullptr
+            ? entry.backend
+            : std::make_shared<WiredTransport>(entry.backend, wire)));
+  }
+}
+
+std::string WiredUrl(const Path& path) { return kWiredPrefix + path.url; }
+
+PathPolicy WiredPolicy(const Path& path) {
+  if (path.channel.empty()) return {};
+  return {.require = {kWiredPrefix + path.transport, path.channel}};
+}
+
+}  // namespace tensorpipe_like::test
