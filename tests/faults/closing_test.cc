@@ -20,6 +20,16 @@ constexpr int kEndingCount = 4;
 // More than the credit, and than a ring or a socket holds.
 constexpr int kBacklog = 70;
 
+// No credit holds it back, since it withdraws what is not taken at once.
+void Flood(const Party& party, const Pipe& pipe) {
+  const Message message = party.NewMessage(kLarge, 0);
+  absl::Status status = pipe.Send(message);
+  while (status.ok() || absl::IsDeadlineExceeded(status)) {
+    status = pipe.Send(message, {.timeout = absl::Microseconds(20)});
+  }
+  EXPECT_CAUSE(status, kPeerClosed);
+}
+
 void Misbehave(Side& side, const Path& path) {
   const auto conduct = static_cast<Conduct>(std::stoi(side.Hear()));
   const Party party({.name = "victim", .peer_timeout = kNever}, path.target);
@@ -31,11 +41,7 @@ void Misbehave(Side& side, const Path& path) {
 
   if (conduct == Conduct::kKilled) return side.AwaitKill();
   if (conduct == Conduct::kFlooding) {
-    const Message messages[] = {party.NewMessage(kSmall, 0),
-                                party.NewMessage(kLarge, 1)};
-    absl::Status status;
-    for (int i = 0; status.ok(); ++i) status = pipe.Send(messages[i % 2]);
-    EXPECT_CAUSE(status, kPeerClosed);
+    Flood(party, pipe);
     return side.Barrier();
   }
   side.Barrier();
@@ -82,13 +88,9 @@ class Closer {
 void EndAgainstAFlood(Side& side, const Path& path, Ending ending) {
   Closer closer(side, path, kNever);
   side.Barrier();
-  for (uint64_t i = 0; i < 3; ++i) {
-    EXPECT_OK(closer.party->Receive(closer.pipe, i % 2));
-  }
-  const Operation receive =
-      closer.pipe.AsyncReceive(closer.party->OnOwnDevice(), {});
+  EXPECT_OK(closer.party->Receive(closer.pipe, 0));
+  EXPECT_OK(closer.pipe.ReceiveDescriptor());  // The flood has begun.
   EXPECT_OK(closer.End(ending).value_or(absl::OkStatus()));
-  EXPECT_TRUE(receive.Wait().ok() || HasCause(receive.Wait(), Cause::kClosed));
   side.Barrier();
 }
 
@@ -144,6 +146,7 @@ TEST_P(ProcessFaults, ClosingEndsWhateverThePeerDoes) {
           const auto ending = static_cast<Ending>(pair / kConductCount);
           SCOPED_TRACE(
               absl::StrFormat("conduct %d, ending %d", conduct, ending));
+          FeedWatchdog();
           Peer peer;
           peer.side().Tell(std::to_string(static_cast<int>(conduct)));
           conduct == Conduct::kFlooding

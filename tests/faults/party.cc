@@ -37,7 +37,6 @@ absl::Status Party::Receive(const Pipe& pipe, uint64_t seed) const {
 }
 
 void Faults::SetUp() {
-  if (SweepsAreFull()) ExtendWatchdog(4);
   if (GetParam().uses_cuda()) {
     SKIP_WITHOUT_CUDA();
   }

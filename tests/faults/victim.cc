@@ -172,6 +172,7 @@ Halt Victim::Finish() {
 void PlayVictim(Side& side, const Path& path) {
   for (std::string order = side.Hear(); order != kDismissal && !order.empty();
        order = side.Hear()) {
+    FeedWatchdog();
     PlayTrial(side, path, order);
   }
 }
@@ -191,6 +192,7 @@ void Sweep(int stride, const std::function<Halt(const Trial&)>& run) {
       for (int index = static_cast<int>(random() % stride);
            !halt.point_is_past_the_end; index += stride, ++trials) {
         ASSERT_LT(index, kMaxPoints) << "The conversation never went well.";
+        FeedWatchdog();
         halt = run({victim_sends, {direction, index}});
         ASSERT_FALSE(testing::Test::HasFailure()) << absl::StrFormat(
             "The %s halted at point %d, %s.",
