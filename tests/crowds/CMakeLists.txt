@@ -1,2 +1,12 @@
 add_library(tpl_test_holdings STATIC holdings.cc)
 tpl_target_defaults(tpl_test_holdings)
+
+tpl_add_test(crowds_test NO_MAIN
+  SOURCES arrival_test.cc crowd.cc upkeep_test.cc
+  LIBRARIES tpl_test_holdings tpl_test_support
+  FILTER -*LongCrowd*)
+
+# It starts 512 processes.
+add_test(NAME crowds_long_test COMMAND crowds_test --gtest_filter=*LongCrowd*)
+set_tests_properties(crowds_long_test PROPERTIES
+  ENVIRONMENT "${TPL_TEST_ENVIRONMENT}" LABELS long RUN_SERIAL ON TIMEOUT 900)
