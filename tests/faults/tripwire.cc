@@ -4,7 +4,6 @@
 #include <optional>
 
 #include "absl/strings/str_format.h"
-#include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/transport.h"
 #include "tests/support/or_die.h"
 
@@ -140,8 +139,9 @@ class WiredTransport final : public Transport {
 
   absl::StatusOr<std::unique_ptr<Connection>> Connect(
       const ConnectRequest& request) override {
-    TPL_ASSIGN_OR_RETURN(auto connection, inner_->Connect(request));
-    return std::make_unique<WiredConnection>(std::move(connection), *wire_);
+    auto connection = inner_->Connect(request);
+    if (!connection.ok()) return connection;
+    return std::make_unique<WiredConnection>(*std::move(connection), *wire_);
   }
 
   std::optional<std::string> UpgradeAddress() const override {
