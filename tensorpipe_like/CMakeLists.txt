@@ -1,5 +1,6 @@
 add_library(tensorpipe_like
   cause.cc
+  device_type.cc
   pipe_info.cc
   protocol/descriptor_codec.cc
   protocol/device_copier.cc
@@ -8,6 +9,7 @@ add_library(tensorpipe_like
   protocol/frame_reader.cc
   protocol/frame_writer.cc
   protocol/greeter.cc
+  protocol/guarded_loop.cc
   protocol/hello.cc
   protocol/inbox.cc
   protocol/lane_chooser.cc
@@ -19,6 +21,7 @@ add_library(tensorpipe_like
   protocol/receiver_matching.cc
   protocol/sender.cc
   protocol/session.cc
+  protocol/session_ending.cc
   protocol/verdicts.cc
   runtime/builtin_backends.cc
   runtime/call.cc
@@ -30,6 +33,7 @@ add_library(tensorpipe_like
   runtime/io_loop.cc
   runtime/listener.cc
   runtime/listener_state.cc
+  runtime/logger.cc
   runtime/loop.cc
   runtime/operation.cc
   runtime/pipe.cc

@@ -11,9 +11,10 @@ namespace {
 constexpr const char* kPayloadKey = "tensorpipe_like/cause";
 
 // By the values of Cause. Status::ToString() shows them.
-constexpr std::array<const char*, 10> kCauseNames = {
-    "other",       "closed",   "peer closed", "peer lost", "peer silent",
-    "peer faulty", "mismatch", "withdrawn",   "dropped",   "no path"};
+constexpr std::array<const char*, 11> kCauseNames = {
+    "other",       "closed",      "peer closed",   "peer lost",
+    "peer silent", "peer faulty", "out of memory", "mismatch",
+    "withdrawn",   "dropped",     "no path"};
 
 }  // namespace
 

@@ -13,11 +13,12 @@ enum class Cause {
   kOther,  // Success, or an error that its code describes.
 
   // The pipe is over.
-  kClosed,      // kCancelled: this side closed the pipe, listener or context.
-  kPeerClosed,  // kOutOfRange: the peer closed the pipe cleanly.
-  kPeerLost,    // kUnavailable: the peer died or aborted, or the link broke.
-  kPeerSilent,  // kUnavailable: nothing was heard for the peer timeout.
-  kPeerFaulty,  // kDataLoss: the peer broke the protocol.
+  kClosed,       // kCancelled: this side closed the pipe, listener or context.
+  kPeerClosed,   // kOutOfRange: the peer closed the pipe cleanly.
+  kPeerLost,     // kUnavailable: the peer died or aborted, or the link broke.
+  kPeerSilent,   // kUnavailable: nothing was heard for the peer timeout.
+  kPeerFaulty,   // kDataLoss: the peer broke the protocol.
+  kOutOfMemory,  // kResourceExhausted: this side had no memory for the pipe.
 
   // The pipe goes on.
   kMismatch,   // kInvalidArgument: wrong targets. The message is still there.

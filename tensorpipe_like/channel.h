@@ -79,7 +79,10 @@ class LaneHost {
   virtual void RequestWork() = 0;
 };
 
-// One end of a lane. It is destroyed only when all its transfers are finished.
+// One end of a lane. It is destroyed when all its transfers are finished, or at
+// any point if memory runs out: the destructor must then see to it that nothing
+// touches their memory afterwards, and may block for that.
+//
 // Notes come from the peer: check them, and return an error, which fails the
 // lane. They may concern a transfer that has been cancelled here.
 class Lane {

@@ -32,8 +32,9 @@ class ContextState;
 //
 // Thread-safety: the const methods may be called from any threads at once.
 //
-// Errors: nothing throws. Calls on an empty (default-made or moved-from)
-// context give kFailedPrecondition.
+// Errors: nothing throws, except that a function with no status to return, such
+// as name(), may give std::bad_alloc as any copy of its result would. Calls on
+// an empty (default-made or moved-from) context give kFailedPrecondition.
 class Context {
  public:
   // Registers the built-in back ends. It does not initialise CUDA.
@@ -82,7 +83,8 @@ class Context {
   absl::StatusOr<int> PollFd() const;
 
   // Closes every listener and pipe, and returns the first error of a pipe that
-  // was still open. Unless it is called inside a callback, all callbacks have
+  // was still open. It fails inside an Allocator. Unless it is called inside a
+  // callback, all callbacks have
   // run when it returns; under Progress::kManual it runs them, as Poll() would.
   absl::Status Close(const CloseOptions& options = {}) const;
 

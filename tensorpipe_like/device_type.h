@@ -15,7 +15,8 @@
 
 namespace tensorpipe_like {
 
-// A point in a device's queue of work. Thread-safe; nothing in it may block.
+// A point in a device's queue of work. Thread-safe; the destructor and
+// Reached() must not block.
 class Fence {
  public:
   virtual ~Fence() = default;
@@ -23,6 +24,9 @@ class Fence {
   // Whether all the work before this point has ended. An error means that it
   // ended badly.
   virtual absl::StatusOr<bool> Reached() = 0;
+
+  // Blocks until then. For helper threads, and as a last resort without memory.
+  absl::Status Await();
 };
 
 struct Copy {
@@ -49,7 +53,7 @@ class CopyQueue {
   virtual ~CopyQueue() = default;
 
   // Starts the copies, without blocking, and gives the point after them. After
-  // an error, none of them is still running.
+  // an error or an exception, none of them is still running.
   virtual absl::StatusOr<std::shared_ptr<Fence>> Enqueue(
       const CopyBatch& batch) = 0;
 };

@@ -51,8 +51,11 @@ class PollerWatch : public Watch {
 };
 
 // "On the loop" means under the context's lock, on whichever thread is moving
-// its work along. Code there needs no locks of its own, and must not block or
-// throw.
+// its work along. Code there needs no locks of its own, and must not block.
+//
+// It may throw std::bad_alloc, except from destructors, and nothing else. That
+// ends the pipe or handshake that it was working for. A transport's callback
+// for a descriptor or a timer is called again instead.
 //
 // These methods are called on the loop, and their callbacks run on it later,
 // never inside them.
@@ -70,6 +73,12 @@ class EventLoop {
   // Calls `callback` once, after at least `delay`.
   virtual std::unique_ptr<Watch> After(absl::Duration delay,
                                        absl::AnyInvocable<void()> callback) = 0;
+
+  // The same, up to 3% sooner or later, so that many timers share a wake-up.
+  virtual std::unique_ptr<Watch> AfterAbout(
+      absl::Duration delay, absl::AnyInvocable<void()> callback) {
+    return After(delay, std::move(callback));
+  }
 
   // Calls `callback` once, when `fence` is reached or fails.
   virtual std::unique_ptr<Watch> WhenReached(
@@ -94,13 +103,14 @@ class EventLoop {
         });
   }
 
-  // Drops `object` on a helper thread, for destructors that may block.
+  // Drops `object` on a helper thread, for destructors that may block. It does
+  // not throw: without memory or a thread, the object is dropped on the loop.
   virtual void Dispose(std::shared_ptr<void> object) = 0;
 
   virtual void Log(LogLevel level, std::string_view line) = 0;
 
- protected:
-  // The callback gets an error if `work` threw, or no thread could be had.
+  // What Offload() is built on. The callback gets an error if `work` threw, or
+  // no thread could be had.
   virtual std::unique_ptr<Watch> OffloadErased(
       absl::AnyInvocable<std::shared_ptr<void>()> work,
       absl::AnyInvocable<void(absl::StatusOr<std::shared_ptr<void>>)>

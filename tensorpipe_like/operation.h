@@ -23,15 +23,15 @@ struct Handles;
 // call on its own context fails there with kFailedPrecondition. An exception
 // that escapes it is logged and dropped.
 //
-// Keep callbacks short. Unless another thread is blocked in the library, the
-// context stands still meanwhile, and its peers give it up after their peer
-// timeout.
+// A long callback delays the later ones. After some 20 ms another thread moves
+// the context's transfers and heartbeats along, except under Progress::kManual.
 //
 // Once its context is destroyed, a call fails at once, and its callback runs on
 // a short-lived thread, even under Progress::kManual.
 //
 // A call on an empty handle, or on one inherited through fork(), has no context
-// to run its callback: the error is reported by the Operation alone.
+// to run its callback: the error is reported by the Operation alone. So is
+// kResourceExhausted, if there is no memory even to queue the callback.
 template <typename Result>
 using Callback = absl::AnyInvocable<void(Result)>;
 
@@ -64,6 +64,7 @@ class Operation {
   friend struct runtime::Handles;
 
   std::shared_ptr<runtime::Call> state_;
+  absl::Status refusal_;  // Why there is no call.
 };
 
 }  // namespace tensorpipe_like

@@ -31,10 +31,16 @@ enum class Progress {
   kManual,            // The program, by calling Context::Poll().
 };
 
-enum class LogLevel { kDebug, kInfo, kWarning };
+enum class LogLevel {
+  kDebug,    // Also each channel that is tried, and each routine handshake.
+  kInfo,     // Also each pipe that opens or ends.
+  kWarning,  // Long waits, channels that fail, and connections turned away.
+  kOff,
+};
 
-// Called on any thread, one call at a time, while the context is locked: it
-// must be quick, and must not call into the library.
+// Called on any thread, one call at a time, while the context is locked, so it
+// must be quick. The context's handles are inert inside it: their calls fail
+// with kFailedPrecondition or do nothing.
 using LogSink = std::function<void(LogLevel level, std::string_view line)>;
 
 struct ContextOptions {
@@ -51,7 +57,8 @@ struct ContextOptions {
   // sends wait. It is exceeded by one message at most.
   size_t credit_bytes = size_t{4} << 20;
 
-  // A peer that is not heard from for this long is given up. Contexts exchange
+  // A peer that is not heard from is given up within this time, and after at
+  // least three quarters of it. Contexts exchange
   // heartbeats, so one that merely does not receive is never silent. It also
   // bounds the handshake of a connecting peer.
   absl::Duration peer_timeout = absl::Seconds(60);
@@ -64,7 +71,9 @@ struct ContextOptions {
   // each other.
   absl::Duration spin = absl::Milliseconds(1);
 
-  LogLevel log_level = LogLevel::kWarning;
+  // Default: the environment variable TPL_LOG_LEVEL (debug, info, warning or
+  // off), or else kWarning.
+  std::optional<LogLevel> log_level = {};
   LogSink log_sink = {};  // Default: stderr.
 };
 
@@ -110,6 +119,8 @@ struct SendOptions {
 // becomes the tensor's data and its owner. It is called on helper threads,
 // perhaps several at once, before the receive completes, and not for empty
 // tensors. An error fails the receive and leaves the message for the next one.
+// Even a cancelled receive waits for it to return. It is under the rules of a
+// callback: blocking calls on its own context fail.
 using Allocator = std::function<absl::StatusOr<std::shared_ptr<void>>(
     const TensorDescriptor& tensor, Device device, Stream stream)>;
 

@@ -1,9 +1,11 @@
 #include "tensorpipe_like/pipe_info.h"
 
+#include <algorithm>
+#include <array>
+#include <cstdio>
 #include <ostream>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like {
@@ -14,7 +16,14 @@ std::string FormatBytes(uint64_t bytes) {
   auto value = static_cast<double>(bytes) / 1024;
   const char* unit = "KMGTPE";
   for (; value >= 1024; value /= 1024) ++unit;
-  return absl::StrFormat("%.4g %ciB", value, *unit);
+  std::array<char, 16> text = {};
+  std::snprintf(text.data(), text.size(), "%.4g %ciB", value, *unit);
+  return text.data();
+}
+
+std::string Padded(std::string text, size_t width) {
+  text.resize(std::max(text.size(), width), ' ');
+  return text;
 }
 
 std::string DescribeChannel(const ChannelInfo& channel) {
@@ -31,16 +40,24 @@ std::string DescribeChannel(const ChannelInfo& channel) {
 
 void AppendTraffic(std::string& text, const char* direction,
                    const TrafficInfo& traffic) {
-  absl::StrAppendFormat(
-      &text, "  %-10s messages: %d, inline: %s, pending: %d\n", direction,
-      traffic.messages, FormatBytes(traffic.inline_bytes),
-      traffic.pending_operations);
+  absl::StrAppend(&text, "  ", Padded(direction, 10),
+                  " messages: ", traffic.messages,
+                  ", inline: ", FormatBytes(traffic.inline_bytes),
+                  ", pending: ", traffic.pending_operations, "\n");
+  if (const auto& oldest = traffic.oldest_pending) {
+    absl::StrAppend(
+        &text, "    the oldest, submitted ",
+        absl::FormatDuration(absl::Trunc(oldest->age, absl::Milliseconds(1))),
+        " ago, waits for ", ToString(oldest->waits_for), "\n");
+  }
   for (const ChannelInfo& channel : traffic.channels) {
-    absl::StrAppendFormat(&text, "    %s -> %s  %-5s  %s",
-                          channel.source.ToString(), channel.target.ToString(),
-                          channel.name, DescribeChannel(channel));
+    absl::StrAppend(&text, "    ", channel.source.ToString(), " -> ",
+                    channel.target.ToString(), "  ", Padded(channel.name, 5),
+                    "  ", DescribeChannel(channel));
     if (channel.transfers > 0) {
-      absl::StrAppend(&text, "; carried ", FormatBytes(channel.bytes));
+      absl::StrAppend(&text, "; carried ", FormatBytes(channel.bytes), " of ",
+                      channel.transfers,
+                      channel.transfers == 1 ? " message" : " messages");
     }
     text += '\n';
   }
@@ -48,18 +65,49 @@ void AppendTraffic(std::string& text, const char* direction,
 
 }  // namespace
 
+const char* ToString(Awaited awaited) {
+  switch (awaited) {
+    case Awaited::kStream:
+      return "earlier work on its stream";
+    case Awaited::kCredit:
+      return "credit: the peer is not receiving earlier messages";
+    case Awaited::kReceive:
+      return "the peer to receive it";
+    case Awaited::kMessage:
+      return "the peer to send";
+    case Awaited::kAllocation:
+      return "its memory to be allocated";
+    case Awaited::kChannel:
+      return "a channel to be set up";
+    case Awaited::kData:
+      return "its data to move";
+    case Awaited::kCommit:
+      return "the sender to commit the message";
+  }
+  return "something unknown";
+}
+
 std::string PipeInfo::ToString() const {
-  std::string text = absl::StrFormat("pipe to %s at %s: %s\n", Quote(peer_name),
-                                     Printable(peer_address),
-                                     state.ok() ? "open" : MessageOf(state));
-  absl::StrAppendFormat(&text, "  transport  %s, wire version %d\n", transport,
-                        wire_version);
+  std::string text = absl::StrCat("pipe to ", Quote(peer_name), " at ",
+                                  Printable(peer_address), ": ",
+                                  state.ok() ? "open" : MessageOf(state), "\n");
+  absl::StrAppend(&text, "  transport  ", transport, ", wire version ",
+                  wire_version, "\n");
   for (const RefusedTransport& refused : refused_transports) {
     absl::StrAppend(&text, "    ", refused.name, "  refused: ", refused.reason,
                     "\n");
   }
   AppendTraffic(text, "sent", sent);
   AppendTraffic(text, "received", received);
+  if (unreceived_messages > 0) {
+    absl::StrAppend(&text,
+                    "  messages that wait for a receive: ", unreceived_messages,
+                    "\n");
+  }
+  if (peer_silence > absl::ZeroDuration()) {
+    absl::StrAppend(&text, "  last heard from over ",
+                    absl::FormatDuration(peer_silence), " ago\n");
+  }
   return text;
 }
 

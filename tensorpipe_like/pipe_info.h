@@ -5,10 +5,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <iosfwd>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "tensorpipe_like/device.h"
 
 namespace tensorpipe_like {
@@ -34,11 +36,32 @@ struct ChannelInfo {
   uint64_t bytes = 0;
 };
 
+// What a pending operation waits for. Later releases may add values.
+enum class Awaited {
+  kStream,      // Earlier work on the stream of one of its tensors.
+  kCredit,      // The peer to receive earlier messages.
+  kReceive,     // The peer to receive this one, which is over eager_bytes.
+  kMessage,     // The peer to send one.
+  kAllocation,  // Device memory, or the program's allocator.
+  kChannel,     // A channel that is being set up.
+  kData,        // Its data to move.
+  kCommit,      // The sender's last word on data that has arrived.
+};
+
+// Words that go after "waits for".
+const char* ToString(Awaited awaited);
+
+struct PendingInfo {
+  Awaited waits_for = Awaited::kMessage;
+  absl::Duration age = {};  // Since its submission, within 10 ms.
+};
+
 // One direction of a pipe.
 struct TrafficInfo {
   uint64_t messages = 0;      // Sent, or handed to the program.
   uint64_t inline_bytes = 0;  // Tensor data that rode with its descriptor.
   size_t pending_operations = 0;
+  std::optional<PendingInfo> oldest_pending = {};
 
   // In order of preference for each pair of devices. CPU channels are tried
   // when the pipe opens, and others when a tensor first needs them.
@@ -54,6 +77,13 @@ struct PipeInfo {
   std::vector<RefusedTransport> refused_transports = {};
   TrafficInfo sent = {};
   TrafficInfo received = {};
+
+  // Messages that have come, or been announced, and wait for a receive.
+  size_t unreceived_messages = 0;
+
+  // For at least this long nothing has come, not even a heartbeat. It grows in
+  // steps of up to 5 s, and reaches two steps only if the peer is in trouble.
+  absl::Duration peer_silence = {};
 
   // Several lines for people to read. The layout may change.
   std::string ToString() const;

@@ -9,7 +9,6 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "tensorpipe_like/cause.h"
 
 namespace tensorpipe_like {
@@ -40,7 +39,7 @@ std::string Printable(std::string_view text) {
   std::string printable;
   for (const char c : text.substr(0, kMaxLength)) {
     if (absl::ascii_iscntrl(c)) {
-      absl::StrAppendFormat(&printable, "\\x%02x", c);
+      absl::StrAppend(&printable, "\\x", absl::Hex(c, absl::kZeroPad2));
     } else {
       printable += c;
     }
@@ -65,11 +64,12 @@ absl::StatusOr<std::string> RandomToken() {
   if (getentropy(bits.data(), sizeof bits) != 0) {
     return ErrnoError(errno, "getentropy");
   }
-  return absl::StrFormat("%016x%016x", bits[0], bits[1]);
+  return absl::StrCat(absl::Hex(bits[0], absl::kZeroPad16),
+                      absl::Hex(bits[1], absl::kZeroPad16));
 }
 
 std::string MessageOf(const absl::Status& status) {
-  return {status.message().data(), status.message().size()};
+  return std::string(ViewOf(status));
 }
 
 absl::Status Annotate(const absl::Status& status, std::string_view prefix) {

@@ -24,8 +24,11 @@ bool IsIdentifier(std::string_view text);
 // 128 unguessable bits, in hexadecimal.
 absl::StatusOr<std::string> RandomToken();
 
-// The message of `status`, as a type that is the same in every Abseil release.
+// The message of `status`, as types that are the same in every Abseil release.
 std::string MessageOf(const absl::Status& status);
+inline std::string_view ViewOf(const absl::Status& status) {
+  return {status.message().data(), status.message().size()};
+}
 
 // `status` with "PREFIX: " before its message, and the same code and cause.
 absl::Status Annotate(const absl::Status& status, std::string_view prefix);

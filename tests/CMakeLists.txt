@@ -26,6 +26,13 @@ function(tpl_add_test name)
     ENVIRONMENT "${TPL_TEST_ENVIRONMENT}" TIMEOUT 900)
 endfunction()
 
+# Runs the cases of `program` that `filter` selects, outside the quick run.
+function(tpl_add_long_test name program filter)
+  add_test(NAME ${name} COMMAND ${program} --gtest_filter=${filter})
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT "${TPL_TEST_ENVIRONMENT}" LABELS long RUN_SERIAL ON TIMEOUT 3600)
+endfunction()
+
 add_subdirectory(support)
 add_subdirectory(protocol)
 add_subdirectory(api)
@@ -34,6 +41,7 @@ add_subdirectory(faults)
 add_subdirectory(hosts)
 add_subdirectory(crowds)
 add_subdirectory(chaos)
+add_subdirectory(memory)
 add_subdirectory(docs)
 if(TPL_HAVE_CUDA)
   add_subdirectory(cuda)

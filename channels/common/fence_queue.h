@@ -15,30 +15,38 @@ namespace tensorpipe_like::channels {
 // first is polled.
 class FenceQueue {
  public:
-  using Done = absl::AnyInvocable<void(const absl::Status&)>;
-
   explicit FenceQueue(EventLoop& loop) : loop_(loop) {}
 
   size_t size() const { return waiting_.size(); }
 
-  void Push(std::shared_ptr<Fence> fence, Done callback) {
+  template <typename Callback>
+  void Push(std::shared_ptr<Fence> fence, Callback callback) {
+    last_ = fence;  // Before anything can throw.
     waiting_.emplace_back(std::move(fence), std::move(callback));
     if (waiting_.size() == 1) WatchFirst();
   }
 
+  // For a lane's destructor: blocks if copies are still running.
+  void Settle() {
+    if (last_ != nullptr) last_->Await().IgnoreError();
+  }
+
  private:
+  using Done = absl::AnyInvocable<void(const absl::Status&)>;
+
   void WatchFirst() {
     watch_ = loop_.WhenReached(
         waiting_.front().first, [this](const absl::Status& status) {
           Done callback = std::move(waiting_.front().second);
           waiting_.pop_front();
-          if (!waiting_.empty()) WatchFirst();
+          waiting_.empty() ? last_.reset() : WatchFirst();
           callback(status);
         });
   }
 
   EventLoop& loop_;
   std::deque<std::pair<std::shared_ptr<Fence>, Done>> waiting_;
+  std::shared_ptr<Fence> last_;
   std::unique_ptr<Watch> watch_;
 };
 

@@ -55,6 +55,14 @@ class LoanSender final : public Lane {
         parcel_(std::move(parcel)),
         draining_(request.loop) {}
 
+  ~LoanSender() override {
+    draining_.Settle();
+    const std::lock_guard lock(board_->mutex);
+    for (const auto& [id, loan] : std::exchange(board_->loans, {})) {
+      if (loan.last_copy != nullptr) loan.last_copy->Await().IgnoreError();
+    }
+  }
+
   void OnReady() override { parcel_.reset(); }
 
   void Start(const Transfer& transfer) override {
@@ -109,6 +117,7 @@ class LoanReceiver final : public Lane {
         remark_(remark),
         copies_(request.loop) {}
   ~LoanReceiver() override {
+    copies_.Settle();
     if (!route_.target.is_cpu()) loop_.Dispose(std::move(queue_));
   }
 
@@ -224,7 +233,7 @@ class LoanReceiver final : public Lane {
   const std::string remark_;
   std::shared_ptr<Board> board_;
   std::unique_ptr<Watch> opening_;
-  std::unique_ptr<CopyQueue> queue_;
+  std::shared_ptr<CopyQueue> queue_;
   Jobs<Job> jobs_;
   FenceQueue copies_;
 };

@@ -35,7 +35,10 @@ struct SlotChunk {
 // What the two ends share: the stage that holds the slots, and its copies.
 class SlotLane : public Lane {
  public:
-  ~SlotLane() override { loop_.Dispose(std::move(stage_)); }
+  ~SlotLane() override {
+    copies_.Settle();
+    loop_.Dispose(std::move(stage_));
+  }
 
   void Start(const Transfer& transfer) override;
   void Cancel(uint64_t id) override;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tensorpipe_like/cuda/device_guard.h"
+#include "tensorpipe_like/out_of_memory.h"
 #include "tensorpipe_like/status_macros.h"
 
 namespace tensorpipe_like::cuda {
@@ -53,8 +54,8 @@ PinnedPool::Block PinnedPool::TakeSpare(size_t bytes) {
 void PinnedPool::Keep(Block block) {
   const std::lock_guard lock(mutex_);
   if (spare_bytes_ + block.bytes > kMaxSpareBytes) return;
-  spare_bytes_ += block.bytes;
-  spare_.push_back(std::move(block));
+  if (HadMemoryFor([&] { spare_.push_back(block); }))
+    spare_bytes_ += block.bytes;
 }
 
 }  // namespace tensorpipe_like::cuda

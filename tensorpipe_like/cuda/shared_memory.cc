@@ -18,27 +18,28 @@ constexpr auto kHandleType = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 // Owns an allocation's handle, and undoes as much of its mapping as was done.
 class Mapping {
  public:
-  Mapping(Gpu gpu, CUmemGenericAllocationHandle handle, size_t bytes)
-      : gpu_(std::move(gpu)), handle_(handle), bytes_(bytes) {}
+  Mapping(Gpu gpu, size_t bytes) : gpu_(std::move(gpu)), bytes_(bytes) {}
   Mapping(const Mapping&) = delete;
   Mapping& operator=(const Mapping&) = delete;
   ~Mapping() {
     const DeviceGuard guard(gpu_);
     if (mapped_) gpu_.driver->MemUnmap(address_, bytes_);
     if (address_ != 0) gpu_.driver->MemAddressFree(address_, bytes_);
-    gpu_.driver->MemRelease(handle_);
+    if (handle_.has_value()) gpu_.driver->MemRelease(*handle_);
   }
 
   void* data() const { return reinterpret_cast<void*>(address_); }
 
-  absl::Status Map(CUmemAccess_flags access) {
+  absl::Status Map(CUmemGenericAllocationHandle handle,
+                   CUmemAccess_flags access) {
+    handle_ = handle;
     const Driver& driver = *gpu_.driver;
     CUdeviceptr address = 0;
     TPL_RETURN_IF_ERROR(
         TPL_CUDA_CALL(driver, MemAddressReserve, &address, bytes_, 0, 0, 0));
     address_ = address;
     TPL_RETURN_IF_ERROR(
-        TPL_CUDA_CALL(driver, MemMap, address_, bytes_, 0, handle_, 0));
+        TPL_CUDA_CALL(driver, MemMap, address_, bytes_, 0, handle, 0));
     mapped_ = true;
     CUmemAccessDesc rights = {};
     rights.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
@@ -53,8 +54,8 @@ class Mapping {
 
  private:
   const Gpu gpu_;
-  const CUmemGenericAllocationHandle handle_;
   const size_t bytes_;
+  std::optional<CUmemGenericAllocationHandle> handle_;
   CUdeviceptr address_ = 0;
   bool mapped_ = false;
 };
@@ -93,11 +94,11 @@ absl::StatusOr<SharedMemory> ExportMemory(const Gpu& gpu, size_t bytes) {
                                     CU_MEM_ALLOC_GRANULARITY_MINIMUM));
   bytes = (bytes + unit - 1) / unit * unit;
 
+  const auto mapping = std::make_shared<Mapping>(gpu, bytes);
   CUmemGenericAllocationHandle handle = 0;
   TPL_RETURN_IF_ERROR(
       TPL_CUDA_CALL(driver, MemCreate, &handle, bytes, &properties, 0));
-  const auto mapping = std::make_shared<Mapping>(gpu, handle, bytes);
-  TPL_RETURN_IF_ERROR(mapping->Map(CU_MEM_ACCESS_FLAGS_PROT_READWRITE));
+  TPL_RETURN_IF_ERROR(mapping->Map(handle, CU_MEM_ACCESS_FLAGS_PROT_READWRITE));
   int fd = -1;
   TPL_RETURN_IF_ERROR(TPL_CUDA_CALL(driver, MemExportToShareableHandle, &fd,
                                     handle, kHandleType, 0));
@@ -111,12 +112,12 @@ absl::StatusOr<std::shared_ptr<void>> ImportMemory(const Gpu& gpu,
   const DeviceGuard guard(gpu);
   TPL_RETURN_IF_ERROR(guard.status());
   TPL_RETURN_IF_ERROR(CheckSupport(gpu));
+  const auto mapping = std::make_shared<Mapping>(gpu, bytes);
   CUmemGenericAllocationHandle handle = 0;
   TPL_RETURN_IF_ERROR(TPL_CUDA_CALL(
       *gpu.driver, MemImportFromShareableHandle, &handle,
       reinterpret_cast<void*>(static_cast<intptr_t>(fd.get())), kHandleType));
-  const auto mapping = std::make_shared<Mapping>(gpu, handle, bytes);
-  TPL_RETURN_IF_ERROR(mapping->Map(CU_MEM_ACCESS_FLAGS_PROT_READ));
+  TPL_RETURN_IF_ERROR(mapping->Map(handle, CU_MEM_ACCESS_FLAGS_PROT_READ));
   return std::shared_ptr<void>(mapping, mapping->data());
 }
 

@@ -2,7 +2,9 @@
 
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "tensorpipe_like/cuda/device_guard.h"
+#include "tensorpipe_like/out_of_memory.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 
@@ -18,7 +20,9 @@ class Event final : public Fence {
     CUevent handle = nullptr;
     TPL_RETURN_IF_ERROR(
         TPL_CUDA_CALL(driver, EventCreate, &handle, CU_EVENT_DISABLE_TIMING));
+    absl::Cleanup destroy = [&] { driver.EventDestroy(handle); };
     auto event = std::make_shared<Event>(gpu, handle);
+    std::move(destroy).Cancel();
     TPL_RETURN_IF_ERROR(TPL_CUDA_CALL(driver, EventRecord, handle, stream));
     return event;
   }
@@ -55,8 +59,10 @@ class CopyStream final : public CopyQueue {
       const CopyBatch& batch) override {
     const DeviceGuard guard(gpu_);
     TPL_RETURN_IF_ERROR(guard.status());
-    const absl::Status started = StartCopies(batch);
-    auto fence = started.ok() ? Event::Record(gpu_, stream_) : started;
+    auto fence = CatchOutOfMemory([&] {
+      const absl::Status started = StartCopies(batch);
+      return started.ok() ? Event::Record(gpu_, stream_) : started;
+    });
     // Without a fence, this is the only way to know that the memory is free.
     // The stream holds a few chunks at most, and waits for nothing else.
     if (!fence.ok()) gpu_.driver->StreamSynchronize(stream_);
@@ -118,7 +124,10 @@ absl::StatusOr<std::unique_ptr<CopyQueue>> NewCopyStream(const Gpu& gpu) {
   CUstream stream = nullptr;
   TPL_RETURN_IF_ERROR(TPL_CUDA_CALL(*gpu.driver, StreamCreate, &stream,
                                     CU_STREAM_NON_BLOCKING));
-  return std::make_unique<CopyStream>(gpu, stream);
+  absl::Cleanup destroy = [&] { gpu.driver->StreamDestroy(stream); };
+  auto queue = std::make_unique<CopyStream>(gpu, stream);
+  std::move(destroy).Cancel();
+  return queue;
 }
 
 }  // namespace tensorpipe_like::cuda

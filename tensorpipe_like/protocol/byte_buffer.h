@@ -50,10 +50,11 @@ class ByteBuffer {
     if (used + more <= capacity_ && begin_ >= used) {
       std::memcpy(storage_.get(), data(), used);
     } else {
-      capacity_ = std::max(used + more, 2 * used);
-      auto grown = std::make_unique_for_overwrite<char[]>(capacity_);
+      const size_t capacity = std::max(used + more, 2 * used);
+      auto grown = std::make_unique_for_overwrite<char[]>(capacity);
       if (used > 0) std::memcpy(grown.get(), data(), used);
       storage_ = std::move(grown);
+      capacity_ = capacity;
     }
     begin_ = 0;
     end_ = used;

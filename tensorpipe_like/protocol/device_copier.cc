@@ -5,6 +5,8 @@
 #include <map>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
+#include "tensorpipe_like/out_of_memory.h"
 #include "tensorpipe_like/stage.h"
 
 namespace tensorpipe_like::protocol {
@@ -28,7 +30,9 @@ class DeviceCopier::Station {
     task.callback = std::move(callback);
     task.on_device = SegmentCursor(task.job.on_device);
     task.on_host = SegmentCursor(task.job.on_host);
-    Continue();
+    absl::Cleanup undo = [&] { tasks_.erase(id); };
+    StartIfIdle();
+    std::move(undo).Cancel();
   }
 
   bool Recall(uint64_t id) {
@@ -45,6 +49,13 @@ class DeviceCopier::Station {
   };
 
   void Continue() {
+    watch_.reset();
+    while (!HadMemoryFor([this] { StartIfIdle(); })) {
+      FinishFront(OutOfMemoryError());
+    }
+  }
+
+  void StartIfIdle() {
     if (watch_ != nullptr || tasks_.empty()) return;
     Task& task = tasks_.begin()->second;
     stage_ == nullptr ? Open(task.job.type) : StartRound(task);
@@ -56,7 +67,6 @@ class DeviceCopier::Station {
           return OpenStage(*type, device, kStagingBytes);
         },
         [this](absl::StatusOr<std::shared_ptr<Stage>> stage) {
-          watch_.reset();
           if (stage.ok()) {
             stage_ = *std::move(stage);
           } else if (!tasks_.empty()) {
@@ -87,16 +97,18 @@ class DeviceCopier::Station {
     auto fence = stage_->queue->Enqueue({.to = to_device ? device_ : Device(),
                                          .from = to_device ? Device() : device_,
                                          .copies = copies});
-    copying_ = true;
     if (fence.ok()) {
+      absl::Cleanup settle = [&fence] { (*fence)->Await().IgnoreError(); };
       watch_ = loop_.WhenReached(
-          *std::move(fence),
+          *fence,
           [this, size](const absl::Status& status) { EndRound(status, size); });
+      std::move(settle).Cancel();
     } else {
       watch_ =
           loop_.After(absl::ZeroDuration(),
                       [this, error = fence.status()] { EndRound(error, 0); });
     }
+    copying_ = true;
   }
 
   void EndRound(const absl::Status& status, size_t size) {
@@ -108,7 +120,6 @@ class DeviceCopier::Station {
       });
     }
     if (!status.ok() || task.on_device.done()) FinishFront(status);
-    watch_.reset();
     Continue();
   }
 

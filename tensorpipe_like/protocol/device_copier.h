@@ -29,7 +29,7 @@ class DeviceCopier {
   explicit DeviceCopier(EventLoop& loop);
   ~DeviceCopier();
 
-  // Runs later, when the job's memory is free.
+  // Runs later, when the job's memory is free. It must not throw.
   using Done = absl::AnyInvocable<void(uint64_t job_id, const absl::Status&)>;
 
   uint64_t Submit(DeviceCopyJob job, Done callback);

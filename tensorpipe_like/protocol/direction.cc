@@ -5,12 +5,14 @@
 namespace tensorpipe_like::protocol {
 
 void Direction::StartCopies(Request& request, std::vector<DeviceCopyJob> jobs) {
+  // A job that has started must be on record.
+  request.copy_jobs.reserve(request.copy_jobs.size() + jobs.size());
   for (DeviceCopyJob& job : jobs) {
     request.copy_jobs.push_back(link_.copier.Submit(
         std::move(job),
         [this, &request](uint64_t id, const absl::Status& status) {
           std::erase(request.copy_jobs, id);
-          OnDeviceDone(request, status);
+          link_.loop.Guard([&] { OnDeviceDone(request, status); });
         }));
   }
 }

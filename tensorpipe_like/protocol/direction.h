@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -45,8 +46,10 @@ class Direction : protected LaneSet::Owner {
   // Records the failure, and calls off all that can be.
   void CallOff(Request& request, const absl::Status& reason);
 
-  TrafficInfo Describe(size_t pending_operations) const {
-    return {messages_, inline_bytes_, pending_operations, verdicts_.List()};
+  TrafficInfo Describe(size_t pending_operations,
+                       std::optional<PendingInfo> oldest) const {
+    return {messages_, inline_bytes_, pending_operations, oldest,
+            verdicts_.List()};
   }
 
   Link& link_;

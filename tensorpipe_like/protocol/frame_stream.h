@@ -20,8 +20,8 @@ struct FrameStream {
         writer(*connection) {}
 
   // Afterwards writes are dropped, and the reader must not be asked for frames.
-  void Close() {
-    writer.Shut(absl::CancelledError("the connection is closed"));
+  void Close(const absl::Status& reason) {
+    writer.Shut(reason);
     connection.reset();
   }
 

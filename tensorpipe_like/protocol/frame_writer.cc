@@ -82,6 +82,7 @@ void FrameWriter::AppendHead(ByteBuffer& buffer, FrameType type,
                              std::string_view body, size_t payload_size) {
   const FrameHeader header = {type, static_cast<uint32_t>(body.size()),
                               static_cast<uint32_t>(payload_size)};
+  buffer.Reserve(sizeof header + body.size());  // Both or neither.
   buffer.Append(&header, sizeof header);
   buffer.Append(body.data(), body.size());
 }

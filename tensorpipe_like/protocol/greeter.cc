@@ -38,7 +38,7 @@ bool Greeter::Poll() {
     error.Update(reader.error());
     if (error.ok()) return false;
     result = error;
-    stream_->Close();
+    stream_->Close(error);
     watch_.reset();
   }
   // A copy, since the call may destroy this object.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "absl/strings/str_format.h"
+#include "absl/strings/str_cat.h"
 #include "tensorpipe_like/protocol/frame.h"
 #include "tensorpipe_like/text.h"
 #include "tensorpipe_like/wire.h"
@@ -100,9 +100,9 @@ absl::StatusOr<Hello> DecodeHello(std::string_view body) {
       return ProtocolError("the peer's handshake is malformed");
     }
     if (!known && tag % 2 == 1) {
-      return absl::UnimplementedError(absl::StrFormat(
-          "the peer needs handshake field %d, which this release does not know",
-          tag));
+      return absl::UnimplementedError(
+          absl::StrCat("the peer needs handshake field ", tag,
+                       ", which this release does not know"));
     }
   }
   return hello;
@@ -116,10 +116,10 @@ absl::Status RefusalError(const Hello& listener) {
 absl::StatusOr<uint32_t> CommonVersion(const Hello& peer) {
   const uint32_t version = std::min(peer.newest_version, kNewestVersion);
   if (version >= std::max(peer.oldest_version, kOldestVersion)) return version;
-  return absl::UnimplementedError(absl::StrFormat(
-      "no common wire version: one end speaks %d to %d, the other %d to %d",
-      kOldestVersion, kNewestVersion, peer.oldest_version,
-      peer.newest_version));
+  return absl::UnimplementedError(
+      absl::StrCat("no common wire version: one end speaks ", kOldestVersion,
+                   " to ", kNewestVersion, ", the other ", peer.oldest_version,
+                   " to ", peer.newest_version));
 }
 
 }  // namespace tensorpipe_like::protocol

@@ -1,5 +1,7 @@
 #include "tensorpipe_like/protocol/inbox.h"
 
+#include <algorithm>
+
 #include "tensorpipe_like/status_macros.h"
 
 namespace tensorpipe_like::protocol {
@@ -32,6 +34,13 @@ absl::StatusOr<Incoming*> Inbox::Add(const Frame& frame) {
   queue_.splice(queue_.end(), spare_, message.position);
   if (!message.committed) by_id_.emplace(message.id, &message);
   return &message;
+}
+
+size_t Inbox::unreceived() const {
+  return queue_.size() +
+         std::count_if(held_.begin(), held_.end(), [](const Incoming& each) {
+           return each.receive == nullptr && each.lost.ok();
+         });
 }
 
 Incoming* Inbox::Find(uint64_t id) {

@@ -55,6 +55,11 @@ class Inbox {
   // The oldest message that is still queued, if any.
   Incoming* front() { return queue_.empty() ? nullptr : &queue_.front(); }
 
+  bool HasQueued() const { return !queue_.empty(); }
+
+  // How many have been given to no receive.
+  size_t unreceived() const;
+
   // Finds a message that has bulk tensors or is claimed.
   Incoming* Find(uint64_t id);
 

@@ -108,6 +108,12 @@ void LaneChooser::Decide(Candidate& candidate, State state,
                                     .usable = state == State::kReady,
                                     .detail = detail,
                                     .min_bytes = candidate.traits.min_bytes}};
+  link_.Log(LogLevel::kDebug,
+            absl::StrCat("receiving by ", verdict.info.name, " from ",
+                         verdict.info.source.ToString(), " to ",
+                         verdict.info.target.ToString(),
+                         verdict.info.usable ? " works" : " is refused: ",
+                         verdict.info.usable ? "" : detail));
   link_.Send(FrameType::kLaneVerdict, EncodeVerdict(verdict));
   verdicts_.Record(verdict);
 }

@@ -166,13 +166,20 @@ void LaneSet::CloseAll() {
   for (const auto& entry : ends_) Close(entry.first);
 }
 
+void LaneSet::DestroyAll() {
+  ends_.clear();
+  reports_.clear();
+  for (const auto& entry : transfers_) entry.second.request->transfers.clear();
+  transfers_.clear();
+}
+
 void LaneSet::Start(TransferState transfer) {
   End& end = *ends_.at(transfer.lane);
   ++end.transfer_count;
   transfer.bytes = TotalSize(transfer.segments);
-  transfer.request->transfers.push_back(transfer.id);
   const uint64_t id = transfer.id;
   const TransferState& stored = transfers_[id] = std::move(transfer);
+  stored.request->transfers.push_back(id);
   end.lane->Start({id, stored.segments, stored.bytes});
 }
 

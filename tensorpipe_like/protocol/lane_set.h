@@ -63,6 +63,10 @@ class LaneSet {
   void Close(uint64_t lane);
   void CloseAll();
 
+  // Without memory: forgets every lane and transfer, and tells the owner
+  // nothing.
+  void DestroyAll();
+
   // The lane must be open, and the id new.
   void Start(TransferState transfer);
   void Cancel(uint64_t transfer_id);

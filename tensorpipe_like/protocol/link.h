@@ -5,9 +5,9 @@
 #include <string>
 #include <string_view>
 
-#include "tensorpipe_like/event_loop.h"
 #include "tensorpipe_like/protocol/device_copier.h"
 #include "tensorpipe_like/protocol/frame_stream.h"
+#include "tensorpipe_like/protocol/guarded_loop.h"
 #include "tensorpipe_like/protocol/paths.h"
 #include "tensorpipe_like/wire.h"
 
@@ -29,7 +29,7 @@ struct Link {
     loop.Log(level, label + ": " + std::string(what));
   }
 
-  EventLoop& loop;
+  GuardedLoop& loop;
   DeviceCopier& copier;
   std::shared_ptr<const Paths> paths;
   std::unique_ptr<FrameStream> stream;

@@ -19,6 +19,10 @@ class Stillness {
     return duration_ = moved ? absl::ZeroDuration() : duration_ + period;
   }
 
+  absl::Duration Still(uint64_t counter) const {
+    return counter == last_ ? duration_ : absl::ZeroDuration();
+  }
+
  private:
   uint64_t last_ = 0;
   absl::Duration duration_;

@@ -22,6 +22,18 @@ absl::Status AsDropped(const absl::Status& reason) {
                                 "; the message that it had taken is dropped"));
 }
 
+Awaited WaitOf(const ReceiveRequest& request, bool has_message) {
+  if (request.allocating != nullptr) return Awaited::kAllocation;
+  const Incoming* message = request.taken;
+  if (message == nullptr) {
+    if (!has_message || !request.message_id.has_value())
+      return Awaited::kMessage;
+    return request.fences.empty() ? Awaited::kChannel : Awaited::kStream;
+  }
+  if (!request.quiet() || !message->payload_arrived) return Awaited::kData;
+  return message->unfetched.empty() ? Awaited::kCommit : Awaited::kChannel;
+}
+
 }  // namespace
 
 void Receiver::Submit(ReceiveRequest& request) {
@@ -87,6 +99,19 @@ void Receiver::Trim() {
   inbox_.Trim();
   landing_ = std::vector<Segment>();
   if (!lanes_.HasTransfers() && !chooser_.trying()) chooser_.CloseIdleLanes();
+}
+
+TrafficInfo Receiver::Describe(absl::Duration now) const {
+  std::optional<PendingInfo> oldest;
+  for (const ReceiveRequest* first : {queue_.front(), claim_queue_.front()}) {
+    if (first == nullptr) continue;
+    const bool has_message =
+        first->claimed_id.has_value() || inbox_.HasQueued();
+    const PendingInfo pending = {WaitOf(*first, has_message),
+                                 now - first->submitted};
+    if (!oldest.has_value() || pending.age > oldest->age) oldest = pending;
+  }
+  return Direction::Describe(queue_.size() + claim_queue_.size(), oldest);
 }
 
 void Receiver::Stop(Request& base, const absl::Status& reason) {

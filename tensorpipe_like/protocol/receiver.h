@@ -71,9 +71,8 @@ class Receiver final : public Direction {
   }
 
   void Trim();
-  TrafficInfo Describe() const {
-    return Direction::Describe(queue_.size() + claim_queue_.size());
-  }
+  TrafficInfo Describe(absl::Duration now) const;
+  size_t unreceived() const { return inbox_.unreceived(); }
 
  private:
   void Resume(Request& base) override;

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "tensorpipe_like/out_of_memory.h"
 #include "tensorpipe_like/protocol/match_targets.h"
 #include "tensorpipe_like/protocol/prepare.h"
 #include "tensorpipe_like/protocol/receiver.h"
@@ -163,9 +164,10 @@ absl::StatusOr<bool> Receiver::PrepareMemory(ReceiveRequest& request,
       if (!request.impatient) AllocateOffLoop(request, message);
       return false;
     }
-    TPL_ASSIGN_OR_RETURN(
-        request.allocation,
-        Allocate(message.descriptor, *request.options, *link_.paths));
+    TPL_ASSIGN_OR_RETURN(request.allocation, CatchOutOfMemory([&] {
+                           return Allocate(message.descriptor, *request.options,
+                                           *link_.paths);
+                         }));
   }
   request.message_id = message.id;
   return PassFences(request);

@@ -11,6 +11,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "tensorpipe_like/event_loop.h"
 #include "tensorpipe_like/message.h"
@@ -58,6 +59,9 @@ struct Request : ListNode<Request> {
 
   // Its caller waits, so a refusal has no place in the order of callbacks.
   bool blocking = false;
+
+  // When it was submitted, on a clock of its caller's.
+  absl::Duration submitted;
 
   // The first error. A request may be submitted with one, to fail in its turn.
   absl::Status outcome;

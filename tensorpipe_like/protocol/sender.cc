@@ -49,13 +49,17 @@ void Sender::OnPeerProbed() {
   }
 }
 
-const char* Sender::DescribeWait() const {
+Awaited Sender::OldestWait() const {
   const SendRequest& request = *queue_.front();
-  if (!request.fences.empty()) return "earlier work on its stream";
-  if (!request.quiet()) return "its data to move";
-  return request.id.has_value()
-             ? "the peer to receive it"
-             : "credit: the peer is not receiving earlier messages";
+  if (!request.fences.empty()) return Awaited::kStream;
+  if (!request.quiet()) return Awaited::kData;
+  return request.id.has_value() ? Awaited::kReceive : Awaited::kCredit;
+}
+
+TrafficInfo Sender::Describe(absl::Duration now) const {
+  if (queue_.empty()) return Direction::Describe(0, std::nullopt);
+  return Direction::Describe(queue_.size(),
+                             {{OldestWait(), now - queue_.front()->submitted}});
 }
 
 void Sender::Stop(Request& base, const absl::Status& reason) {

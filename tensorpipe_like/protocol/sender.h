@@ -54,9 +54,9 @@ class Sender final : public Direction {
   uint64_t activity() const { return busy_spells_ + next_id_ + messages_; }
 
   // What the oldest send waits for. Not if empty().
-  const char* DescribeWait() const;
+  Awaited OldestWait() const;
 
-  TrafficInfo Describe() const { return Direction::Describe(queue_.size()); }
+  TrafficInfo Describe(absl::Duration now) const;
 
  private:
   void Resume(Request& base) override;

@@ -1,5 +1,6 @@
 #include "tensorpipe_like/protocol/session.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -21,7 +22,7 @@ std::string MakeLabel(const Agreement& agreement) {
                       " over ", agreement.transport);
 }
 
-Link MakeLink(EventLoop& loop, DeviceCopier& copier, Agreement& agreement) {
+Link MakeLink(GuardedLoop& loop, DeviceCopier& copier, Agreement& agreement) {
   std::string label = MakeLabel(agreement);
   return {loop,
           copier,
@@ -35,7 +36,11 @@ Link MakeLink(EventLoop& loop, DeviceCopier& copier, Agreement& agreement) {
 
 Session::Session(EventLoop& loop, DeviceCopier& copier, Agreement agreement,
                  Callbacks callbacks)
-    : link_(MakeLink(loop, copier, agreement)),
+    : loop_(loop, *this),
+      link_(MakeLink(loop_, copier, agreement)),
+      out_of_memory_(Error(absl::StatusCode::kResourceExhausted,
+                           Cause::kOutOfMemory,
+                           "this process ran out of memory")),
       info_{.peer_name = agreement.peer.name,
             .peer_address = link_.stream->traits.peer_address,
             .wire_version = agreement.version,
@@ -50,48 +55,56 @@ Session::Session(EventLoop& loop, DeviceCopier& copier, Agreement agreement,
   link_.stream->connection->SetWakeHandler([this] { link_.Wake(); });
   link_.stream->reader.EndHandshake();
   receiver_.chooser().TryAll(Route());
-  ScheduleTick();
+  ScheduleTick(tick_period_);
 }
 
 bool Session::TrySend(const MessageFrame& frame) {
-  const bool sent = sender_.TrySend(frame);
+  bool sent = false;
+  loop_.Guard([&] { sent = sender_.TrySend(frame); });
   WakeIfBusy();
   return sent;
 }
 
 void Session::Submit(SendRequest& request) {
-  sender_.Submit(request);
+  loop_.Guard([&] { sender_.Submit(request); });
   if (!sender_.empty()) link_.Wake();
   WakeIfBusy();
 }
 
 void Session::Submit(ReceiveRequest& request) {
-  receiver_.Submit(request);
-  if (finished()) return;
-  if (receiver_.needs_match()) {
-    Poll();
-  } else {
-    link_.stream->writer.Flush();  // Credit, perhaps.
-  }
+  loop_.Guard([&] {
+    receiver_.Submit(request);
+    if (receiver_.needs_match() && !finished()) {
+      ReadAndAdvance();
+    } else {
+      link_.stream->writer.Flush();  // Credit, perhaps.
+    }
+  });
   if (!receiver_.empty()) link_.Wake();
   WakeIfBusy();
 }
 
 void Session::Cancel(SendRequest& request, const absl::Status& reason) {
-  sender_.Cancel(request, reason);
-  link_.stream->writer.Flush();
+  loop_.Guard([&] {
+    sender_.Cancel(request, reason);
+    link_.stream->writer.Flush();
+  });
   link_.Wake();
 }
 
 void Session::Cancel(ReceiveRequest& request, const absl::Status& reason) {
-  receiver_.Cancel(request, reason);
-  link_.stream->writer.Flush();
+  loop_.Guard([&] {
+    receiver_.Cancel(request, reason);
+    link_.stream->writer.Flush();
+  });
   link_.Wake();
 }
 
 void Session::Discard(uint64_t message_id) {
-  receiver_.Discard(message_id);
-  link_.stream->writer.Flush();
+  loop_.Guard([&] {
+    receiver_.Discard(message_id);
+    link_.stream->writer.Flush();
+  });
   WakeIfBusy();
 }
 
@@ -103,47 +116,24 @@ void Session::WakeIfBusy() {
   }
 }
 
-void Session::Close(Completion* completion) {
-  if (finished()) {
-    if (completion != nullptr) completion->Complete(close_result_);
-    return;
-  }
-  if (completion != nullptr) closers_.push_back(completion);
-  if (!closing_) Poll();  // What has come counts as held.
-  CloseLocally("closed here");
-  if (connected()) SendStop();
-  Advance();
-  link_.Wake();
-}
-
-void Session::Abort(const absl::Status& why) {
-  if (finished()) return;
-  if (closing_ && connected()) close_result_.Update(Annotate(why, link_.label));
-  CloseLocally("aborted here");
-  Disconnect(
-      Error(absl::StatusCode::kCancelled, Cause::kClosed, "aborted here"));
-  Advance();
-  link_.Wake();
-}
-
-void Session::CloseLocally(const char* what) {
-  if (std::exchange(closing_, true)) return;
-  const absl::Status closed =
-      Error(absl::StatusCode::kCancelled, Cause::kClosed, what);
-  state_.Update(closed);
-  sender_.Refuse(closed);
-  receiver_.Close(closed);
-}
-
-PipeInfo Session::Describe() const {
+PipeInfo Session::Describe(absl::Duration now) const {
   PipeInfo info = info_;
   info.state = state_;
-  info.sent = sender_.Describe();
-  info.received = receiver_.Describe();
+  info.sent = sender_.Describe(now);
+  info.received = receiver_.Describe(now);
+  info.unreceived_messages = receiver_.unreceived();
+  if (connected())
+    info.peer_silence = reads_.Still(link_.stream->reader.bytes_read());
   return info;
 }
 
 bool Session::Poll() {
+  bool worked = true;
+  loop_.Guard([&] { worked = ReadAndAdvance(); });
+  return worked;
+}
+
+bool Session::ReadAndAdvance() {
   // A heartbeat is no reason to stay awake.
   const auto traffic = [this] {
     return link_.stream->bytes_moved() - heartbeats_read_ * sizeof(FrameHeader);
@@ -242,18 +232,6 @@ absl::Status Session::OnFrame(const Frame& frame) {
   return MalformedFrame(frame.type);
 }
 
-absl::Status Session::OnStop(const Frame& frame) {
-  WireReader in(frame.body);
-  const uint64_t count = in.Number();
-  if (!in.ok() || peer_holds_.has_value()) return MalformedFrame(frame.type);
-  peer_holds_ = count;
-  state_.Update(PeerClosed());
-  // Sends that only wait for their lanes' last reports still succeed.
-  sender_.lanes().Advance();
-  sender_.StopAll(PeerClosed());
-  return absl::OkStatus();
-}
-
 bool Session::Advance() {
   bool worked = sender_.Advance();
   worked |= receiver_.Advance();
@@ -279,6 +257,7 @@ void Session::AdvanceOpening() {
   } else if (result.ok()) {
     return;
   }
+  if (result.ok()) LogOpening();
   std::exchange(callbacks_.on_open, nullptr)(result);
   if (result.ok()) return;
   link_.stream->writer.Flush();  // So that the peer comes to the same result.
@@ -286,95 +265,50 @@ void Session::AdvanceOpening() {
   Disconnect(result);
 }
 
-// Each side sends kStop when it takes no more messages, and kEnd when it has
-// nothing more to send. A side that gets kEnd follows suit.
-void Session::AdvanceClosing() {
-  FrameWriter& writer = link_.stream->writer;
-  if (connected()) {
-    if (peer_ended_ && !receiver_.lanes().HasTransfers()) SendStop();
-    if (sent_stop_ && sender_.empty() && !std::exchange(sent_end_, true)) {
-      link_.Send(FrameType::kEnd);
-      writer.Seal();
-    }
-    writer.Flush();
-    if (sent_end_ && peer_ended_ && writer.idle()) Disconnect(PeerClosed());
+void Session::LogOpening() const {
+  std::string line = "open";
+  for (const auto& [name, reason] : info_.refused_transports) {
+    absl::StrAppend(&line, "; ", name, " is refused: ", reason);
   }
-  if (closing_ && !connected() && !finished() && sender_.empty() &&
-      receiver_.empty() && sender_.lanes().size() == 0 &&
-      receiver_.lanes().size() == 0) {
-    Finish();
-  }
+  link_.Log(LogLevel::kInfo, line);
 }
 
-void Session::SendStop() {
-  if (std::exchange(sent_stop_, true)) return;
-  link_.Send(FrameType::kStop, WireWriter().Number(receiver_.arrived()));
+void Session::ScheduleTick(absl::Duration delay) {
+  tick_ = loop_.AfterAbout(delay, [this, delay] { Tick(delay); });
 }
 
-void Session::Disconnect(const absl::Status& reason) {
-  if (!connected()) return;
-  disconnected_ = reason;
-  // A peer that began to close and did not finish has not closed cleanly.
-  if (!closing_ && !peer_ended_) state_ = reason;
-  tick_.reset();
-  sender_.lanes().CloseAll();
-  receiver_.lanes().CloseAll();
-  link_.stream->Close();
-  sender_.StopAll(reason);
-  receiver_.OnSenderGone(reason);
-  link_.Wake();
-}
-
-void Session::Finish() {
-  if (sender_.committed_end() > peer_holds_.value_or(0)) {
-    close_result_.Update(MakeError(
-        disconnected_.code(), CauseOf(disconnected_),
-        absl::StrCat(disconnected_.message(),
-                     "; it may not have got every message that was sent")));
-  }
-  link_.poller.reset();
-  link_.stream->reader.Trim();
-  receiver_.Trim();
-  for (Completion* closer : std::exchange(closers_, {})) {
-    closer->Complete(close_result_);
-  }
-  callbacks_.on_finished();
-}
-
-void Session::ScheduleTick() {
-  tick_ = link_.loop.After(tick_period_, [this] { Tick(); });
-}
-
-void Session::Tick() {
-  ScheduleTick();
-  Poll();  // The peer is not silent if its bytes are merely unread.
+void Session::Tick(absl::Duration elapsed) {
+  ReadAndAdvance();  // The peer is not silent if its bytes are merely unread.
   if (!connected()) return;
   link_.Wake();
   FrameStream& stream = *link_.stream;
 
-  // It fell silent up to one period before this was first seen.
-  if (reads_.Observe(stream.reader.bytes_read(), tick_period_) + tick_period_ >=
-      peer_timeout_) {
+  // It fell silent up to one period before this was first seen. Another half
+  // makes up for late timers, so that the verdict comes within the timeout.
+  const absl::Duration time_left =
+      peer_timeout_ - 3 * tick_period_ / 2 -
+      reads_.Observe(stream.reader.bytes_read(), elapsed);
+  if (time_left <= absl::ZeroDuration()) {
     return Disconnect(Error(absl::StatusCode::kUnavailable, Cause::kPeerSilent,
                             absl::StrCat("the peer has been silent for ",
                                          absl::FormatDuration(peer_timeout_))));
   }
-  if (writes_.Observe(stream.writer.bytes_written(), tick_period_) >
+  ScheduleTick(std::min(tick_period_, time_left));
+  if (writes_.Observe(stream.writer.bytes_written(), elapsed) >
           absl::ZeroDuration() &&
       stream.writer.idle()) {
     stream.writer.Write(FrameType::kHeartbeat, {}, {});
   }
 
-  const absl::Duration no_send =
-      sends_.Observe(sender_.activity(), tick_period_);
+  const absl::Duration no_send = sends_.Observe(sender_.activity(), elapsed);
   if (!sender_.empty() && no_send >= kLongWait &&
-      no_send < kLongWait + tick_period_) {
+      no_send < kLongWait + elapsed) {
     link_.Log(LogLevel::kWarning,
               absl::StrCat("a send has waited ", absl::FormatDuration(no_send),
-                           " for ", sender_.DescribeWait()));
+                           " for ", ToString(sender_.OldestWait())));
   }
   const absl::Duration no_receive =
-      receives_.Observe(receiver_.activity(), tick_period_);
+      receives_.Observe(receiver_.activity(), elapsed);
   if (no_receive >= kIdleTime) {
     receiver_.Trim();
     stream.reader.Trim();
@@ -383,16 +317,6 @@ void Session::Tick() {
     stream.writer.Trim();
     stream.connection->Trim();
   }
-}
-
-absl::Status Session::Error(absl::StatusCode code, Cause cause,
-                            const std::string& what) const {
-  return MakeError(code, cause, absl::StrCat(link_.label, ": ", what));
-}
-
-absl::Status Session::PeerClosed() const {
-  return Error(absl::StatusCode::kOutOfRange, Cause::kPeerClosed,
-               "closed by the peer");
 }
 
 }  // namespace tensorpipe_like::protocol

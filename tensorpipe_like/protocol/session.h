@@ -32,12 +32,13 @@ struct Agreement {
 
 // One end of a pipe after its handshake: it reads frames for its sender and
 // receiver, and opens, watches and closes the pipe. Everything here runs on the
-// loop.
-class Session final : private Poller {
+// loop. Running out of memory ends the session, and throws only where it says
+// so.
+class Session final : private Poller, private GuardedLoop::Owner {
  public:
   struct Callbacks {
     // Once, when the CPU channels have been tried both ways, or with an error,
-    // after which the session aborts by itself.
+    // after which the session aborts by itself. Only with OK may it throw.
     std::function<void(const absl::Status&)> on_open;
 
     // Once, when it is closed or aborted and nothing is left to do. From then
@@ -46,6 +47,7 @@ class Session final : private Poller {
     std::function<void()> on_finished;
   };
 
+  // May throw std::bad_alloc.
   Session(EventLoop& loop, DeviceCopier& copier, Agreement agreement,
           Callbacks callbacks);
 
@@ -66,12 +68,15 @@ class Session final : private Poller {
     }
     const size_t max_size = expected.descriptor.view().size() +
                             TotalSize(expected.inline_data) + kRoomForMetadata;
-    FrameReader::Event event = reader.Peek(max_size);
-    while (event == FrameReader::Event::kNone && keep_trying())
-      event = reader.Peek(max_size);
-    const bool received = event == FrameReader::Event::kFrame &&
-                          receiver_.TryTakePeeked(expected, receipt);
-    link_.stream->writer.Flush();  // Credit, perhaps.
+    bool received = false;
+    loop_.Guard([&] {
+      FrameReader::Event event = reader.Peek(max_size);
+      while (event == FrameReader::Event::kNone && keep_trying())
+        event = reader.Peek(max_size);
+      received = event == FrameReader::Event::kFrame &&
+                 receiver_.TryTakePeeked(expected, receipt);
+      link_.stream->writer.Flush();  // Credit, perhaps.
+    });
     // Its caller has seen to it that the session is awake, so what was read
     // ahead will be found.
     WakeIfBusy();
@@ -85,7 +90,8 @@ class Session final : private Poller {
   void Cancel(ReceiveRequest& request, const absl::Status& reason);
   void Discard(uint64_t message_id);
 
-  // Starts an orderly close. `completion`, if any, gets close_result().
+  // Starts an orderly close. `completion`, if any, gets close_result(). With
+  // one, it may throw std::bad_alloc before it has done anything.
   void Close(Completion* completion);
 
   // Ends the pipe now. `why` becomes the close's result if one is under way.
@@ -98,7 +104,11 @@ class Session final : private Poller {
   // Once finished: whether the peer got all that was sent.
   const absl::Status& close_result() const { return close_result_; }
 
-  PipeInfo Describe() const;
+  // `now` is on the clock of Request::submitted. May throw std::bad_alloc.
+  PipeInfo Describe(absl::Duration now = {}) const;
+
+  // For other work on the pipe's behalf.
+  GuardedLoop& loop() { return loop_; }
 
   // These may be used on any thread.
   const Paths& paths() const { return *link_.paths; }
@@ -111,30 +121,36 @@ class Session final : private Poller {
   bool Poll() override;
   bool Rest() override;
 
+  bool ReadAndAdvance();
   absl::Status ReadFrames();
   absl::Status OnFrame(const Frame& frame);
-  absl::Status OnStop(const Frame& frame);
 
   // Does what needs no reading, and says whether there was any.
   bool Advance();
   void AdvanceOpening();
-  void AdvanceClosing();
-  void SendStop();
+  void LogOpening() const;
 
   // After a call from outside the loop's step.
   void WakeIfBusy();
 
-  void ScheduleTick();
-  void Tick();
+  void ScheduleTick(absl::Duration delay);
+  void Tick(absl::Duration elapsed);
 
+  // In session_ending.cc.
+  void OnOutOfMemory() override;
   void CloseLocally(const char* what);
+  absl::Status OnStop(const Frame& frame);
+  void AdvanceClosing();
+  void SendStop();
   void Disconnect(const absl::Status& reason);
   void Finish();
   absl::Status Error(absl::StatusCode code, Cause cause,
                      const std::string& what) const;
   absl::Status PeerClosed() const;
 
+  GuardedLoop loop_;
   Link link_;
+  const absl::Status out_of_memory_;
   PipeInfo info_;  // The part that never changes.
   Callbacks callbacks_;
   Sender sender_;

@@ -22,16 +22,39 @@ typename C::Result RunCall(const std::shared_ptr<State>& handle,
   if (absl::Status status = CheckHandle(handle); !status.ok()) return status;
   // The handle may be destroyed while this thread is blocked.
   const std::shared_ptr<State> state = handle->shared_from_this();
-  C call(*state, std::forward<Arguments>(arguments)...);
-  return call.TakeResult(call.Run(limits));
+  return CatchOutOfMemory([&] {
+    C call(*state, std::forward<Arguments>(arguments)...);
+    return call.TakeResult(call.Run(limits));
+  });
 }
 
+// Takes the place of a call that there was no memory to make.
+template <typename R>
+class UnmadeCall : public Call {
+ public:
+  using Result = R;
+
+  template <typename State>
+  explicit UnmadeCall(State& state) : Call(state.engine(), Kind::kPatient) {}
+
+  static Result TakeResult(absl::Status status) { return status; }
+  static bool HoldsUserObjects() { return false; }
+
+ private:
+  const char* name() const override { return "the call"; }
+  void Start(const absl::Status& /*early_error*/) override {
+    Complete(OutOfMemoryError());
+  }
+  void Interrupt(const absl::Status& /*reason*/) override {}
+};
+
+// Takes `callback` only if it can be made.
 template <typename C, typename State>
 class AsyncCall final : public C {
  public:
   template <typename... Arguments>
-  AsyncCall(std::shared_ptr<State> state, Callback<typename C::Result> callback,
-            Arguments&&... arguments)
+  AsyncCall(std::shared_ptr<State> state,
+            Callback<typename C::Result>& callback, Arguments&&... arguments)
       : C(*state, std::forward<Arguments>(arguments)...),
         keep_alive_(std::move(state)),
         callback_(std::move(callback)) {}
@@ -55,9 +78,21 @@ template <typename C, typename State, typename... Arguments>
 Operation LaunchCall(const std::shared_ptr<State>& state, const Limits& limits,
                      Callback<typename C::Result> callback,
                      Arguments&&... arguments) {
-  if (!CheckHandle(state).ok()) return {};
-  std::shared_ptr<Call> call = std::make_shared<AsyncCall<C, State>>(
-      state, std::move(callback), std::forward<Arguments>(arguments)...);
+  if (absl::Status status = CheckHandle(state); !status.ok()) {
+    return Handles::MakeRefused(std::move(status));
+  }
+  std::shared_ptr<Call> call;
+  const bool made =
+      HadMemoryFor([&] {
+        call = std::make_shared<AsyncCall<C, State>>(
+            state, callback, std::forward<Arguments>(arguments)...);
+      }) ||
+      HadMemoryFor([&] {
+        call =
+            std::make_shared<AsyncCall<UnmadeCall<typename C::Result>, State>>(
+                state, callback);
+      });
+  if (!made) return Handles::MakeRefused(OutOfMemoryError());
   Call::Launch(call, limits);
   return Handles::Make<Operation>(std::move(call));
 }

@@ -11,8 +11,9 @@ namespace tensorpipe_like::runtime {
 namespace {
 
 absl::Status BlockedInCallback() {
-  return absl::FailedPreconditionError(
-      "a callback must not block on its own context: use the Async form");
+  return PlainError(absl::StatusCode::kFailedPrecondition,
+                    "a callback or an allocator must not block on its own "
+                    "context: use the Async form");
 }
 
 }  // namespace
@@ -22,7 +23,7 @@ absl::Status Call::Run(const Limits& limits, bool even_in_callback) {
     on_stop_.emplace(limits.stop, Canceller{this});
   {
     const std::lock_guard lock(engine_);
-    if (engine_.InCallback() && !even_in_callback) {
+    if (!engine_.MayBlock() && !(even_in_callback && engine_.InCallback())) {
       Complete(BlockedInCallback());
     } else {
       Begin();
@@ -45,16 +46,18 @@ void Call::Launch(const std::shared_ptr<Call>& call, const Limits& limits) {
   call->self_ = call;
   if (call->kind_ == Kind::kUrgent) engine.CountUrgentCalls(+1);
   call->Begin();
-  if (!call->completed_ && limits.timeout != absl::InfiniteDuration()) {
+  if (call->completed_ || limits.timeout == absl::InfiniteDuration()) return;
+  const bool has_timer = HadMemoryFor([&] {
     call->timer_ = engine.loop().After(
         limits.timeout, [pending = call.get(), timeout = limits.timeout] {
           pending->TimeOut(timeout);
         });
-  }
+  });
+  if (!has_timer) call->Interrupt(OutOfMemoryError());
 }
 
 void Call::Cancel() {
-  if (engine_.forked()) return;
+  if (engine_.inert()) return;
   const std::lock_guard lock(engine_);
   if (completed_) return;
   if (started_) {
@@ -65,20 +68,20 @@ void Call::Cancel() {
 }
 
 bool Call::WaitFor(absl::Duration timeout) {
-  if (engine_.forked()) return true;
+  if (engine_.inert()) return engine_.forked();
   const std::lock_guard lock(engine_);
   if (DoneLocked()) return true;
-  return !engine_.InCallback() &&
+  return engine_.MayBlock() &&
          Await(engine_.manual() ? completed_ : delivered_, timeout);
 }
 
 absl::Status Call::Wait() {
-  if (engine_.forked()) return ForkError();
+  if (engine_.inert()) return engine_.WhyInert();
   return WaitFor(absl::InfiniteDuration()) ? status_ : BlockedInCallback();
 }
 
 bool Call::done() {
-  if (engine_.forked()) return true;
+  if (engine_.inert()) return engine_.forked();
   const std::lock_guard lock(engine_);
   return DoneLocked();
 }
@@ -103,7 +106,11 @@ void Call::Complete(absl::Status status) {
 
 void Call::Begin() {
   started_ = true;
-  Start(cancelled_early_ ? Cancelled() : absl::OkStatus());
+  if (!HadMemoryFor([this] {
+        Start(cancelled_early_ ? Cancelled() : absl::OkStatus());
+      })) {
+    Complete(OutOfMemoryError());
+  }
   // Cancelled, it need not wait for its turn.
   if (cancelled_early_ && !completed_) Interrupt(Cancelled());
 }
@@ -113,12 +120,20 @@ bool Call::Await(const bool& flag, absl::Duration timeout) {
 }
 
 void Call::TimeOut(absl::Duration timeout) {
-  Interrupt(absl::DeadlineExceededError(absl::StrCat(
-      name(), " timed out after ", absl::FormatDuration(timeout))));
+  absl::Status reason = absl::DeadlineExceededError("");
+  HadMemoryFor([&] {
+    reason = absl::DeadlineExceededError(absl::StrCat(
+        name(), " timed out after ", absl::FormatDuration(timeout)));
+  });
+  Interrupt(reason);
 }
 
 absl::Status Call::Cancelled() const {
-  return absl::CancelledError(absl::StrCat(name(), " was cancelled"));
+  absl::Status reason = absl::CancelledError();
+  HadMemoryFor([&] {
+    reason = absl::CancelledError(absl::StrCat(name(), " was cancelled"));
+  });
+  return reason;
 }
 
 bool Call::DoneLocked() const {

@@ -9,6 +9,7 @@
 #include "absl/time/time.h"
 #include "tensorpipe_like/event_loop.h"
 #include "tensorpipe_like/protocol/request.h"
+#include "tensorpipe_like/runtime/chain.h"
 
 namespace tensorpipe_like::runtime {
 
@@ -28,14 +29,14 @@ struct Limits {
 // gives it its blocking and its callback form, its timeout and its
 // cancellation. The public methods take the context's lock, and the virtual
 // ones have it.
-class Call : public protocol::Completion {
+class Call : public protocol::Completion, public Chainable {
  public:
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   virtual ~Call() = default;
 
-  // The blocking form. Inside a callback it is refused, unless
-  // `even_in_callback`.
+  // The blocking form. It is refused inside an allocator, and inside a callback
+  // unless `even_in_callback`.
   absl::Status Run(const Limits& limits, bool even_in_callback = false);
 
   // The callback form. Subclasses keep the engine alive.
@@ -58,10 +59,11 @@ class Call : public protocol::Completion {
   Call(Engine& engine, Kind kind) : engine_(engine), kind_(kind) {}
 
   // Begins the work, or with an error fails in its turn. It ends in Complete().
+  // It may throw std::bad_alloc before it has begun anything.
   virtual void Start(const absl::Status& early_error) = 0;
 
   // Brings about Complete() soon. Not called before Start() or after
-  // Complete().
+  // Complete(). It must not throw.
   virtual void Interrupt(const absl::Status& reason) = 0;
 
   // For the callback form, without the lock: runs the callback, and drops all

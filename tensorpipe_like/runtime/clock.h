@@ -27,6 +27,14 @@ inline Time DeadlineAfter(absl::Duration timeout) {
   return Clock::now() + ToClock(timeout);
 }
 
+// Monotonic too. It moves in steps of some milliseconds, and is cheaper to
+// read.
+inline absl::Duration CoarseUptime() {
+  timespec now = {};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return absl::DurationFromTimespec(now);
+}
+
 inline timespec ToTimespec(Clock::duration duration) {
   return absl::ToTimespec(
       absl::FromChrono(std::max(duration, Clock::duration::zero())));

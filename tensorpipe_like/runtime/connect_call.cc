@@ -40,6 +40,7 @@ ConnectCall::ConnectCall(ContextState& context, std::string_view url,
                          const ConnectOptions& options)
     : Call(context.engine(), Kind::kUrgent),
       context_(context),
+      loop_(context.loop(), *this),
       url_text_(url),
       wait_for_listener_(options.wait_for_listener),
       paths_(context.MakePaths(options.paths)) {}
@@ -58,20 +59,27 @@ void ConnectCall::Start(const absl::Status& early_error) {
   if (!url.ok()) return Finish(url.status());
   url_ = *std::move(url);
 
-  context_.Add(*this, nullptr);
-  dialer_ = std::make_unique<Dialer>(
-      context_.loop(),
-      Dialer::Plan{url_, context_.MakeHello(), context_.options().peer_timeout,
-                   wait_for_listener_},
-      [this](absl::StatusOr<Dialer::Answer> answer) {
-        OnAnswer(std::move(answer));
-      });
+  loop_.Guard([this] {
+    context_.Add(*this, nullptr);
+    dialer_ = std::make_unique<Dialer>(
+        loop_,
+        Dialer::Plan{url_, context_.MakeHello(),
+                     context_.options().peer_timeout, wait_for_listener_},
+        [this](absl::StatusOr<Dialer::Answer> answer) {
+          OnAnswer(std::move(answer));
+        });
+  });
 }
 
 void ConnectCall::Interrupt(const absl::Status& reason) {
-  if (dialer_ == nullptr) return Finish(reason);
-  Finish({reason.code(),
-          absl::StrCat(reason.message(), dialer_->DescribeWait())});
+  absl::Status status = reason;
+  if (dialer_ != nullptr) {
+    HadMemoryFor([&] {
+      status = {reason.code(),
+                absl::StrCat(reason.message(), dialer_->DescribeWait())};
+    });
+  }
+  Finish(std::move(status));
 }
 
 void ConnectCall::OnAnswer(absl::StatusOr<Dialer::Answer> answer) {
@@ -109,7 +117,7 @@ absl::Status ConnectCall::StartUpgrade(const TransportEntry& transport) {
       std::min({kUpgradePatience, greeting.peer_timeout,
                 first_->hello.peer_timeout / 2});
   dialer_ = std::make_unique<Dialer>(
-      context_.loop(),
+      loop_,
       Dialer::Plan{{&transport, offer->address}, std::move(greeting), patience},
       [this, &transport](absl::StatusOr<Dialer::Answer> answer) {
         const absl::Status status = CheckAnswer(answer);
@@ -153,7 +161,7 @@ void ConnectCall::Confirm(const TransportEntry& transport,
                             });
 }
 
-void ConnectCall::Finish(const absl::Status& status) {
+void ConnectCall::Finish(absl::Status status) {
   if (std::exchange(finished_, true)) return;
   dialer_.reset();
   first_.reset();
@@ -161,9 +169,13 @@ void ConnectCall::Finish(const absl::Status& status) {
     std::exchange(pipe_, nullptr)->Abort(status);
   }
   context_.Remove(*this);
-  Complete(status.ok() ? status
-                       : Annotate(status, absl::StrCat("cannot connect to ",
-                                                       Quote(url_text_))));
+  if (!status.ok()) {
+    HadMemoryFor([&] {
+      status = Annotate(status,
+                        absl::StrCat("cannot connect to ", Quote(url_text_)));
+    });
+  }
+  Complete(std::move(status));
 }
 
 }  // namespace tensorpipe_like::runtime

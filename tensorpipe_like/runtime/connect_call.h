@@ -18,7 +18,9 @@ namespace tensorpipe_like::runtime {
 
 // The connecting side of a handshake: it dials, tries the better transports
 // that the listener offers, confirms one, and waits for the session to open.
-class ConnectCall : public Call, private Member {
+class ConnectCall : public Call,
+                    private Member,
+                    private protocol::GuardedLoop::Owner {
  public:
   using Result = absl::StatusOr<Pipe>;
 
@@ -33,14 +35,18 @@ class ConnectCall : public Call, private Member {
   void Start(const absl::Status& early_error) override;
   void Interrupt(const absl::Status& reason) override;
   void StopConnecting() override { Finish(context_.CheckOpen()); }
+  void OnOutOfMemory() override { Finish(OutOfMemoryError()); }
 
   void OnAnswer(absl::StatusOr<Dialer::Answer> answer);
   void TryNextUpgrade();
   absl::Status StartUpgrade(const TransportEntry& transport);
   void Confirm(const TransportEntry& transport, Dialer::Answer answer);
-  void Finish(const absl::Status& status);
+
+  // It does not throw.
+  void Finish(absl::Status status);
 
   ContextState& context_;
+  protocol::GuardedLoop loop_;
   const std::string url_text_;
   const bool wait_for_listener_;
   absl::StatusOr<std::shared_ptr<const protocol::Paths>> paths_;

@@ -18,10 +18,13 @@ using runtime::ConnectCall;
 using runtime::Limits;
 
 absl::StatusOr<Context> Context::Create(const ContextOptions& options) {
-  Context context;
-  TPL_ASSIGN_OR_RETURN(context.state_, runtime::ContextState::Create(options));
-  TPL_RETURN_IF_ERROR(runtime::RegisterBuiltinBackends(context));
-  return context;
+  return CatchOutOfMemory([&]() -> absl::StatusOr<Context> {
+    Context context;
+    TPL_ASSIGN_OR_RETURN(context.state_,
+                         runtime::ContextState::Create(options));
+    TPL_RETURN_IF_ERROR(runtime::RegisterBuiltinBackends(context));
+    return context;
+  });
 }
 
 Context& Context::operator=(Context&& other) noexcept {
@@ -31,20 +34,20 @@ Context& Context::operator=(Context&& other) noexcept {
 }
 
 Context::~Context() {
-  if (state_ == nullptr || state_->engine().forked()) return;
-  state_->Close({.timeout = state_->options().linger}, /*polled_later=*/false)
-      .IgnoreError();
+  if (state_ != nullptr && !state_->engine().inert()) state_->Abandon();
 }
 
 absl::StatusOr<Listener> Context::Listen(std::string_view url,
                                          const ListenOptions& options) const {
   TPL_RETURN_IF_ERROR(CheckHandle(state_));
-  auto listener = runtime::ListenerState::Create(*state_, url, options);
-  if (!listener.ok()) {
-    return Annotate(listener.status(),
-                    absl::StrCat("cannot listen on ", Quote(url)));
-  }
-  return runtime::Handles::Make<Listener>(*std::move(listener));
+  return CatchOutOfMemory([&]() -> absl::StatusOr<Listener> {
+    auto listener = runtime::ListenerState::Create(*state_, url, options);
+    if (!listener.ok()) {
+      return Annotate(listener.status(),
+                      absl::StrCat("cannot listen on ", Quote(url)));
+    }
+    return runtime::Handles::Make<Listener>(*std::move(listener));
+  });
 }
 
 absl::StatusOr<Pipe> Context::Connect(std::string_view url,
@@ -62,8 +65,10 @@ Operation Context::AsyncConnect(std::string_view url,
 absl::StatusOr<std::shared_ptr<void>> Context::Allocate(Device device,
                                                         size_t bytes) const {
   TPL_RETURN_IF_ERROR(CheckHandle(state_));
-  TPL_ASSIGN_OR_RETURN(const auto type, device_types().Find(device.type()));
-  return type->Allocate(device.WithIndex(device.index().value_or(0)), bytes);
+  return CatchOutOfMemory([&]() -> absl::StatusOr<std::shared_ptr<void>> {
+    TPL_ASSIGN_OR_RETURN(const auto type, device_types().Find(device.type()));
+    return type->Allocate(device.WithIndex(device.index().value_or(0)), bytes);
+  });
 }
 
 absl::StatusOr<int> Context::Poll(absl::Duration timeout) const {
@@ -75,7 +80,7 @@ absl::StatusOr<int> Context::Poll(absl::Duration timeout) const {
 
 absl::StatusOr<int> Context::PollFd() const {
   TPL_RETURN_IF_ERROR(CheckHandle(state_));
-  return state_->engine().GetPollFd();
+  return CatchOutOfMemory([this] { return state_->engine().GetPollFd(); });
 }
 
 absl::Status Context::Close(const CloseOptions& options) const {

@@ -8,10 +8,12 @@
 #include <mutex>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "tensorpipe_like/protocol/frame.h"
 #include "tensorpipe_like/runtime/handles.h"
 #include "tensorpipe_like/runtime/registry_state.h"
+#include "tensorpipe_like/runtime/thread.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 
@@ -61,7 +63,8 @@ Registry<Backend> NewRegistry() {
 
 }  // namespace
 
-class ContextState::CloseCall final : public Call {
+class ContextState::CloseCall final : public Call,
+                                      public protocol::ListNode<CloseCall> {
  public:
   explicit CloseCall(ContextState& context)
       : Call(context.engine(), Kind::kPatient), context_(context) {}
@@ -71,10 +74,10 @@ class ContextState::CloseCall final : public Call {
 
   void Start(const absl::Status& /*early_error*/) override {
     if (!std::exchange(context_.closing_, true)) {
-      context_.ForEachMember(&Member::StopConnecting);
-      context_.ForEachMember(&Member::Close);
+      context_.ForEachMember([](Member& member) { member.StopConnecting(); });
+      context_.ForEachMember([](Member& member) { member.Close(); });
     }
-    context_.closers_.push_back(this);
+    context_.closers_.PushBack(*this);
     context_.CompleteClosersIfDone();
   }
 
@@ -89,9 +92,13 @@ absl::StatusOr<std::shared_ptr<ContextState>> ContextState::Create(
     ContextOptions options) {
   TPL_RETURN_IF_ERROR(CheckOptions(options));
   if (options.name.empty()) options.name = DefaultName();
-  TPL_ASSIGN_OR_RETURN(auto engine, Engine::Create(options));
-  auto state =
-      std::make_shared<ContextState>(std::move(options), std::move(engine));
+  if (!options.log_level.has_value()) {
+    TPL_ASSIGN_OR_RETURN(options.log_level, LogLevelFromEnvironment());
+  }
+  TPL_ASSIGN_OR_RETURN(const auto engine, Engine::Create(options));
+  absl::Cleanup stop = [&engine] { engine->Stop({}, /*polled_later=*/false); };
+  auto state = std::make_shared<ContextState>(std::move(options), engine);
+  std::move(stop).Cancel();
   state->self_ = state;
   return state;
 }
@@ -129,6 +136,7 @@ absl::Status ContextState::Close(const CloseOptions& options,
       CloseCall(*this).Run(Limits(options), /*even_in_callback=*/true);
   {
     const std::lock_guard lock(*engine_);
+    if (engine_->loop().OnHelperThread()) return result;  // It was refused.
     copier_.reset();
     self_.reset();
   }
@@ -139,33 +147,53 @@ absl::Status ContextState::Close(const CloseOptions& options,
   return result;
 }
 
+void ContextState::Abandon() {
+  const auto close = [self = shared_from_this()] {
+    self->Close({.timeout = self->options_.linger}, /*polled_later=*/false)
+        .IgnoreError();
+  };
+  std::unique_lock lock(*engine_);
+  const bool in_allocator = engine_->loop().OnHelperThread();
+  lock.unlock();
+  if (!in_allocator) return close();
+  // The close has to wait for this very call.
+  HadMemoryFor([&close] {
+    auto thread = StartThread("tpl-close", close);
+    if (thread.ok()) thread->detach();
+  });
+}
+
 absl::Status ContextState::CheckOpen() const {
   return closing_ ? ContextClosedError() : absl::OkStatus();
 }
 
-void ContextState::Add(Member& member, std::shared_ptr<void> keep_alive) {
+void ContextState::Add(Member& member, std::shared_ptr<Chainable> keep_alive) {
   members_.emplace(&member, std::move(keep_alive));
 }
 
 void ContextState::Remove(Member& member, const absl::Status& result) {
   auto node = members_.extract(&member);
   if (node.empty()) return;
-  engine_->Retire(std::move(node.mapped()));
+  if (node.mapped() != nullptr) engine_->Retire(std::move(node.mapped()));
   if (closing_) close_result_.Update(result);
   CompleteClosersIfDone();
 }
 
-void ContextState::ForEachMember(const std::function<void(Member&)>& visit) {
-  // A copy, since one member may end others.
-  for (const auto& [member, keep_alive] : decltype(members_)(members_)) {
-    if (members_.contains(member)) visit(*member);
+void ContextState::ForEachMember(absl::FunctionRef<void(Member&)> visit) {
+  // By key, since one member may end others.
+  for (auto next = members_.begin(); next != members_.end();) {
+    Member* const member = next->first;
+    visit(*member);
+    next = members_.upper_bound(member);
   }
 }
 
 void ContextState::CompleteClosersIfDone() {
   if (!members_.empty()) return;
-  for (Call* closer : std::exchange(closers_, {}))
+  while (CloseCall* closer = closers_.front()) {
+    closers_.Remove(*closer);
     closer->Complete(close_result_);
+  }
 }
 
 }  // namespace tensorpipe_like::runtime

@@ -1,12 +1,11 @@
 #ifndef TENSORPIPE_LIKE_RUNTIME_CONTEXT_STATE_H_
 #define TENSORPIPE_LIKE_RUNTIME_CONTEXT_STATE_H_
 
-#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
-#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "tensorpipe_like/options.h"
 #include "tensorpipe_like/protocol/device_copier.h"
@@ -23,7 +22,7 @@ class Member {
  public:
   // A context that closes calls these on all its members, one after the other.
   // The first ends at once what makes new pipes, and the second closes pipes.
-  // The third follows if that takes too long.
+  // The third follows if that takes too long. None of them throws.
   virtual void StopConnecting() {}
   virtual void Close() {}
   virtual void Abort(const absl::Status& /*why*/) {}
@@ -32,7 +31,7 @@ class Member {
   ~Member() = default;
 };
 
-// What a Context refers to. The methods up to Close() need no lock; the rest
+// What a Context refers to. The methods up to Abandon() need no lock; the rest
 // do.
 class ContextState : public std::enable_shared_from_this<ContextState> {
  public:
@@ -53,6 +52,9 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   // Closes the members and stops the engine. It takes the lock itself.
   absl::Status Close(const CloseOptions& options, bool polled_later);
 
+  // For the handle's destructor, which has no way to refuse.
+  void Abandon();
+
   EventLoop& loop() { return engine_->loop(); }
   protocol::DeviceCopier& copier() { return *copier_; }
 
@@ -60,7 +62,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   absl::Status CheckOpen() const;
 
   // `keep_alive` is held until Remove().
-  void Add(Member& member, std::shared_ptr<void> keep_alive);
+  void Add(Member& member, std::shared_ptr<Chainable> keep_alive);
   void Remove(Member& member, const absl::Status& result = {});
 
   const Registry<Transport> transports;
@@ -71,16 +73,16 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
  private:
   class CloseCall;
 
-  void ForEachMember(const std::function<void(Member&)>& visit);
+  void ForEachMember(absl::FunctionRef<void(Member&)> visit);
   void CompleteClosersIfDone();
 
   const ContextOptions options_;
   const std::shared_ptr<Engine> engine_;
   std::optional<protocol::DeviceCopier> copier_;
-  std::map<Member*, std::shared_ptr<void>> members_;
+  std::map<Member*, std::shared_ptr<Chainable>> members_;
   bool closing_ = false;
   absl::Status close_result_;
-  std::vector<Call*> closers_;
+  protocol::IntrusiveList<CloseCall> closers_;
 
   // Held until Close(), which a child of fork() never calls. So whatever
   // handles it drops, it destroys nothing that it shares with its parent.

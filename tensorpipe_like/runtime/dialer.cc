@@ -20,7 +20,7 @@ std::string WaitClause(const protocol::Greeter& greeter) {
 
 }  // namespace
 
-Dialer::Dialer(EventLoop& loop, Plan plan, Handler handler)
+Dialer::Dialer(protocol::GuardedLoop& loop, Plan plan, Handler handler)
     : loop_(loop),
       plan_(std::move(plan)),
       handler_(std::move(handler)),
@@ -63,7 +63,8 @@ void Dialer::TryNextAddress() {
   next_step_.reset();
   while (next_address_ < addresses_.size()) {
     const std::string& address = addresses_[next_address_++];
-    auto connection = plan_.url.transport->backend->Connect({loop_, address});
+    auto connection =
+        plan_.url.transport->backend->Connect({loop_.unguarded(), address});
     if (!connection.ok()) {
       NoteError(address, connection.status());
       continue;

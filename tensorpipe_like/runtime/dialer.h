@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "tensorpipe_like/protocol/greeter.h"
+#include "tensorpipe_like/protocol/guarded_loop.h"
 #include "tensorpipe_like/runtime/url.h"
 
 namespace tensorpipe_like::runtime {
@@ -32,7 +33,7 @@ class Dialer {
     bool persist = false;     // Start again whenever nobody seems to be there.
   };
 
-  Dialer(EventLoop& loop, Plan plan, Handler handler);
+  Dialer(protocol::GuardedLoop& loop, Plan plan, Handler handler);
 
   // What is known of why there is no answer yet, as clauses that each begin
   // with "; ".
@@ -55,7 +56,7 @@ class Dialer {
   void EndRound();
   void Finish(absl::StatusOr<Answer> result);
 
-  EventLoop& loop_;
+  protocol::GuardedLoop& loop_;
   const Plan plan_;
   Handler handler_;
 

@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <array>
 #include <mutex>
 #include <utility>
 
@@ -22,9 +23,8 @@ constexpr std::chrono::microseconds kYieldAfter(10);
 // one leaves. It looks this often whether they have stopped.
 constexpr std::chrono::milliseconds kStandbyPeriod(2);
 
-// A patient caller looks this often whether the background thread is held up in
-// a callback, which might be waiting for that very caller.
-constexpr std::chrono::milliseconds kPatience(250);
+// While there are callbacks, the deputy looks this often whether one is long.
+constexpr std::chrono::milliseconds kDeputyPeriod(10);
 
 // Waits on `condition`. False once the deadline has passed.
 bool WaitUntil(std::condition_variable_any& condition, Engine& engine,
@@ -44,11 +44,18 @@ absl::StatusOr<std::shared_ptr<Engine>> Engine::Create(
   TPL_RETURN_IF_ERROR(engine->driver_bell_.Open());
   TPL_RETURN_IF_ERROR(engine->owner_bell_.Open());
   TPL_RETURN_IF_ERROR(engine->loop_.Open());
-  if (!engine->manual_) {
+  if (engine->manual_) return engine;
+  const absl::Status status = CatchOutOfMemory([&engine] {
     const std::lock_guard lock(*engine);
     TPL_RETURN_IF_ERROR(engine->StartBackgroundThread());
-  }
-  return engine;
+    TPL_ASSIGN_OR_RETURN(engine->deputy_, StartThread("tpl-deputy", [engine] {
+                           engine->RunAsDeputy();
+                         }));
+    return absl::OkStatus();
+  });
+  if (status.ok()) return engine;
+  engine->Stop({}, /*polled_later=*/false);
+  return status;
 }
 
 Engine::Engine(const ContextOptions& options)
@@ -56,18 +63,24 @@ Engine::Engine(const ContextOptions& options)
       loop_(options),
       polled_later_(manual_) {}
 
+absl::Status Engine::WhyInert() const {
+  if (forked()) return ForkError();
+  return PlainError(absl::StatusCode::kFailedPrecondition,
+                    "a log sink must not call its own context");
+}
+
 void Engine::unlock() {
   if (loop_.needs_step()) {
     (driver_flag_ != nullptr ? driver_bell_ : owner_bell_).Ring();
   }
-  retired_.clear();
+  retired_.Clear();
   mutex_.unlock();
 }
 
 template <typename Done>
 void Engine::Turn(Bell& bell, Time deadline, Done done) {
   const bool worked = loop_.Step();
-  retired_.clear();
+  retired_.Clear();
   const Time now = loop_.now();
   if (worked || last_work_ == Time()) last_work_ = now;
   if (done() || now >= deadline) return;
@@ -94,10 +107,10 @@ void Engine::SleepOn(Bell& bell, Time deadline, int other_fd) {
 }
 
 bool Engine::Await(const bool& flag, Time deadline, bool patient) {
-  patient &= !manual_;
+  patient = patient && !manual_ && !InCallback();
   while (!flag) {
-    if (driver_flag_ == nullptr && !stopped_ && (!patient || in_callback_)) {
-      Drive(flag, deadline, patient);
+    if (driver_flag_ == nullptr && !stopped_ && !patient) {
+      Drive(flag, deadline);
     } else {
       WaitAside(flag, deadline, patient);
     }
@@ -108,7 +121,7 @@ bool Engine::Await(const bool& flag, Time deadline, bool patient) {
   return flag;
 }
 
-void Engine::Drive(const bool& flag, Time deadline, bool patient) {
+void Engine::Drive(const bool& flag, Time deadline) {
   driver_flag_ = &flag;
   drives_.store(drives_.load(std::memory_order_relaxed) + 1,
                 std::memory_order_relaxed);
@@ -117,10 +130,9 @@ void Engine::Drive(const bool& flag, Time deadline, bool patient) {
   // An owner that sleeps on the loop would be woken by every event.
   if (owner_sleeps_on_loop_) owner_bell_.Ring();
 
-  const auto done = [&] { return flag || (patient && !in_callback_); };
   do {
-    Turn(driver_bell_, deadline, done);
-  } while (!done() && !stopped_ && loop_.now() < deadline);
+    Turn(driver_bell_, deadline, [&flag] { return flag; });
+  } while (!flag && !stopped_ && loop_.now() < deadline);
 
   driver_flag_ = nullptr;
   const bool passed_on = PassOnDriving();
@@ -130,37 +142,43 @@ void Engine::Drive(const bool& flag, Time deadline, bool patient) {
 }
 
 void Engine::WaitAside(const bool& flag, Time deadline, bool patient) {
-  Waiter waiter = {&flag, patient, {}};
-  waiters_.push_back(&waiter);
-  WaitUntil(waiter.woken, *this,
-            patient ? std::min(deadline, Clock::now() + kPatience) : deadline);
-  std::erase(waiters_, &waiter);
+  Waiter waiter;
+  waiter.flag = &flag;
+  waiter.patient = patient;
+  waiters_.PushBack(waiter);
+  unlock();
+  waiter.woken.Wait(deadline);
+  lock();
+  waiters_.Remove(waiter);
 }
 
 bool Engine::PassOnDriving() {
-  const auto next = std::find_if(
-      waiters_.begin(), waiters_.end(),
-      [this](const Waiter* each) { return !each->patient || in_callback_; });
-  if (next == waiters_.end()) return false;
-  (*next)->woken.notify_one();
-  return true;
+  for (Waiter* each = waiters_.front(); each != nullptr; each = each->next) {
+    if (each->patient) continue;
+    each->woken.Open();
+    return true;
+  }
+  return false;
 }
 
 void Engine::Announce(const bool& flag) {
   if (driver_flag_ == &flag) driver_bell_.Ring();
-  for (Waiter* waiter : waiters_) {
-    if (waiter->flag == &flag) waiter->woken.notify_one();
+  for (Waiter* each = waiters_.front(); each != nullptr; each = each->next) {
+    if (each->flag == &flag) each->woken.Open();
   }
 }
 
 void Engine::Post(std::shared_ptr<Call> call) {
-  due_.push_back(std::move(call));
-  owner_bell_.Ring();
   // After Stop(), an owner runs all that is due before it leaves.
-  if (!has_thread_ && !polled_later_ && owner_ == std::thread::id()) {
-    const absl::Status status = StartBackgroundThread();
-    if (!status.ok()) loop_.Log(LogLevel::kWarning, status.ToString());
+  if (!has_thread_ && !polled_later_ && owner_ == std::thread::id() &&
+      !CatchOutOfMemory([this] { return StartBackgroundThread(); }).ok()) {
+    loop_.Log(LogLevel::kWarning,
+              "a callback is dropped: no thread can be had");
+    call->delivered_ = true;
+    return;
   }
+  due_.Push(std::move(call));
+  owner_bell_.Ring();
 }
 
 bool Engine::BecomeOwner(Time deadline) {
@@ -181,24 +199,29 @@ void Engine::LeaveOwnership() {
 int Engine::RunCallbacks() {
   // Those that become due meanwhile wait for the next round, so that the loop
   // is stepped in between.
-  running_.swap(due_);
-  in_callback_ = true;
-  for (const std::shared_ptr<Call>& call : running_) {
+  Chain<Call> running = std::move(due_);
+  between_callbacks_ = false;
+  ++callback_rounds_;
+  if (std::exchange(deputy_dormant_, false)) deputy_needed_.notify_one();
+  int count = 0;
+  for (; !running.empty(); ++count) {
+    const std::shared_ptr<Call> call = running.Pop();
     unlock();
     call->on_stop_.reset();
     const absl::Status status = CatchExceptions([&call] { call->Deliver(); });
     lock();
     if (!status.ok()) {
-      loop_.Log(LogLevel::kWarning,
-                absl::StrCat("a callback threw ", status.message()));
+      HadMemoryFor([&] {
+        loop_.Log(LogLevel::kWarning,
+                  absl::StrCat("a callback threw: ", status.message()));
+      });
     }
     call->delivered_ = true;
     Announce(call->delivered_);
   }
-  in_callback_ = false;
+  between_callbacks_ = true;
+  Announce(between_callbacks_);
   loop_.ExpectDelay();
-  const int count = static_cast<int>(running_.size());
-  running_.clear();
   return count;
 }
 
@@ -254,18 +277,34 @@ void Engine::StandBy() {
   }
 }
 
+void Engine::RunAsDeputy() {
+  const std::lock_guard lock(*this);
+  while (!stopped_) {
+    const uint64_t rounds = callback_rounds_;
+    WaitUntil(deputy_needed_, *this, Clock::now() + kDeputyPeriod);
+    if (stopped_ || callback_rounds_ != rounds) continue;
+    if (between_callbacks_) {
+      deputy_dormant_ = true;
+      deputy_needed_.wait(*this);
+    } else {
+      Await(between_callbacks_, kNever, /*patient=*/false);
+    }
+  }
+}
+
 absl::Status Engine::CheckPollable() const {
   if (manual_) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      "polling needs a context made with Progress::kManual");
+  return PlainError(absl::StatusCode::kFailedPrecondition,
+                    "polling needs a context made with Progress::kManual");
 }
 
 absl::StatusOr<int> Engine::Poll(absl::Duration timeout) {
   TPL_RETURN_IF_ERROR(CheckPollable());
   const Time deadline = DeadlineAfter(timeout);
   const std::lock_guard lock(*this);
-  if (InCallback()) {
-    return absl::FailedPreconditionError("Poll() was called inside a callback");
+  if (!MayBlock()) {
+    return PlainError(absl::StatusCode::kFailedPrecondition,
+                      "Poll() was called inside a callback or an allocator");
   }
   if (!BecomeOwner(deadline)) return 0;
   loop_.ExpectIo();
@@ -320,18 +359,20 @@ void Engine::Stop(Clock::duration patience, bool polled_later) {
   polled_later_ &= polled_later;
   owner_bell_.Ring();
   driver_bell_.Ring();
-  std::thread thread = std::move(thread_);
-  if (InCallback()) {
-    if (thread.joinable()) thread.detach();
-  } else if (manual_) {
+  deputy_needed_.notify_one();
+  std::array threads = {std::move(thread_), std::move(deputy_)};
+  const bool in_callback = InCallback();
+  if (!in_callback && manual_) {
     BecomeOwner(kNever);
     while (!due_.empty()) RunCallbacks();
     LeaveOwnership();
-  } else {
+  } else if (!in_callback) {
     while (has_thread_) owner_left_.wait(*this);
   }
   lock.unlock();
-  if (thread.joinable()) thread.join();
+  for (std::thread& thread : threads) {
+    if (thread.joinable()) in_callback ? thread.detach() : thread.join();
+  }
   if (workers != nullptr) workers->Stop(Clock::now() + patience);
 }
 

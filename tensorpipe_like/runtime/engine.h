@@ -7,14 +7,16 @@
 #include <memory>
 #include <optional>
 #include <thread>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "tensorpipe_like/options.h"
+#include "tensorpipe_like/protocol/intrusive_list.h"
 #include "tensorpipe_like/runtime/bell.h"
 #include "tensorpipe_like/runtime/call.h"
+#include "tensorpipe_like/runtime/chain.h"
 #include "tensorpipe_like/runtime/fair_mutex.h"
 #include "tensorpipe_like/runtime/fork_detector.h"
+#include "tensorpipe_like/runtime/latch.h"
 #include "tensorpipe_like/runtime/loop.h"
 #include "tensorpipe_like/runtime/poll_fd.h"
 
@@ -26,6 +28,8 @@ namespace tensorpipe_like::runtime {
 // runs callbacks. The *driver* is a caller that is blocked in the library, and
 // steps the loop in the owner's place, so that its result needs no thread hop.
 // Further blocked callers sleep until their call is done or they are to drive.
+// The *deputy* is a second background thread, which becomes such a caller while
+// the owner is held up in a callback.
 //
 // Methods need the lock unless they say otherwise.
 class Engine : public std::enable_shared_from_this<Engine> {
@@ -38,22 +42,28 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void lock() { mutex_.lock(); }
   void unlock();
 
-  // These need no lock. A child of fork() must not take it.
+  // These need no lock. Handles are inert where it must not be taken: in a
+  // child of fork(), and inside the log sink.
   bool forked() const { return fork_detector_.forked(); }
+  bool inert() const { return forked() || loop_.InLogSink(); }
+  absl::Status WhyInert() const;
   bool manual() const { return manual_; }
 
   Loop& loop() { return loop_; }
 
   // Whether this thread is running one of the context's callbacks.
   bool InCallback() const {
-    return in_callback_ && owner_ == std::this_thread::get_id();
+    return !between_callbacks_ && owner_ == std::this_thread::get_id();
   }
+
+  // Not in a callback or an allocator: what it would wait for may wait for it.
+  bool MayBlock() const { return !InCallback() && !loop_.OnHelperThread(); }
 
   // Until when this thread may spin on one poller alone, without driving: while
   // nothing else is going on, and the owner will look again by itself.
   Time SoloSpinEnd(const PollerWatch* poller) {
-    const bool is_free = driver_flag_ == nullptr && !in_callback_ &&
-                         (manual_ || owner_on_standby_);
+    const bool is_free = driver_flag_ == nullptr && between_callbacks_ &&
+                         MayBlock() && (manual_ || owner_on_standby_);
     return is_free ? loop_.LendTo(poller) : Time();
   }
   bool contended() const { return mutex_.contended(); }
@@ -64,13 +74,13 @@ class Engine : public std::enable_shared_from_this<Engine> {
   bool Await(const bool& flag, Time deadline, bool patient);
   void Announce(const bool& flag);
 
-  // Queues a completed call for its callback.
+  // Queues a completed call for its callback. It does not throw.
   void Post(std::shared_ptr<Call> call);
 
   // Drops an object a little later, when no function on the stack can be using
   // it. Its destructor runs with the lock.
-  void Retire(std::shared_ptr<void> object) {
-    retired_.push_back(std::move(object));
+  void Retire(std::shared_ptr<Chainable> object) {
+    retired_.Push(std::move(object));
   }
 
   void CountUrgentCalls(int change) { urgent_async_calls_ += change; }
@@ -85,10 +95,11 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void Stop(Clock::duration patience, bool polled_later);
 
  private:
-  struct Waiter {
-    const bool* flag;
-    bool patient;
-    std::condition_variable_any woken;
+  // A blocked caller that does not drive.
+  struct Waiter : protocol::ListNode<Waiter> {
+    const bool* flag = nullptr;
+    bool patient = false;
+    Latch woken;
   };
 
   // Steps the loop once, and unless `done` then holds, spins briefly or sleeps.
@@ -96,7 +107,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void Turn(Bell& bell, Time deadline, Done done);
   void SleepOn(Bell& bell, Time deadline, int other_fd);
 
-  void Drive(const bool& flag, Time deadline, bool patient);
+  void Drive(const bool& flag, Time deadline);
   void WaitAside(const bool& flag, Time deadline, bool patient);
 
   // Wakes a blocked caller to drive, and says whether there was one.
@@ -109,6 +120,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   absl::Status StartBackgroundThread();
   void RunInBackground();
   void StandBy();
+  void RunAsDeputy();
   void ArmPollFd();
   absl::Status CheckPollable() const;
 
@@ -118,25 +130,28 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Loop loop_;
   Time last_work_;  // Zero for "at the next step".
 
-  const bool* driver_flag_ =
-      nullptr;  // What the driver awaits, if there is one.
+  // What the driver awaits, if there is one.
+  const bool* driver_flag_ = nullptr;
   Bell driver_bell_;
   std::atomic<uint64_t> drives_ = 0;
-  std::vector<Waiter*> waiters_;
+  protocol::IntrusiveList<Waiter> waiters_;
 
   std::thread::id owner_;
   Bell owner_bell_;
   std::condition_variable_any owner_left_;
-  bool in_callback_ = false;
+  bool between_callbacks_ = true;
+  uint64_t callback_rounds_ = 0;
   bool owner_sleeps_on_loop_ = false;
   bool owner_on_standby_ = false;  // It will look again soon by itself.
-  std::vector<std::shared_ptr<Call>> due_;
-  std::vector<std::shared_ptr<Call>> running_;
-  std::vector<std::shared_ptr<void>> retired_;
+  Chain<Call> due_;
+  Chain<Chainable> retired_;
   int urgent_async_calls_ = 0;
 
   std::thread thread_;
   bool has_thread_ = false;
+  std::thread deputy_;
+  std::condition_variable_any deputy_needed_;
+  bool deputy_dormant_ = false;
   std::optional<PollFd> poll_fd_;
   bool stopped_ = false;
   bool polled_later_;

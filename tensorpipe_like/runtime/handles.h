@@ -9,23 +9,28 @@
 #include "tensorpipe_like/cause.h"
 #include "tensorpipe_like/listener.h"
 #include "tensorpipe_like/operation.h"
+#include "tensorpipe_like/out_of_memory.h"
 #include "tensorpipe_like/pipe.h"
 #include "tensorpipe_like/registry.h"
 
 namespace tensorpipe_like::runtime {
 
 inline absl::Status EmptyHandleError() {
-  return absl::FailedPreconditionError(
+  return PlainError(
+      absl::StatusCode::kFailedPrecondition,
       "this handle is empty: it was default-made or has been moved from");
 }
 
 inline absl::Status ContextClosedError() {
-  return MakeError(absl::StatusCode::kCancelled, Cause::kClosed,
-                   "the context is closed");
+  return CatchOutOfMemory([] {
+    return MakeError(absl::StatusCode::kCancelled, Cause::kClosed,
+                     "the context is closed");
+  });
 }
 
 inline absl::Status ForkError() {
-  return absl::FailedPreconditionError(
+  return PlainError(
+      absl::StatusCode::kFailedPrecondition,
       "this handle was inherited through fork(): make a new context in the "
       "child");
 }
@@ -34,7 +39,8 @@ inline absl::Status ForkError() {
 template <typename State>
 absl::Status CheckHandle(const std::shared_ptr<State>& state) {
   if (state == nullptr) return EmptyHandleError();
-  return state->engine().forked() ? ForkError() : absl::OkStatus();
+  return state->engine().inert() ? state->engine().WhyInert()
+                                 : absl::OkStatus();
 }
 
 struct Handles {
@@ -43,6 +49,12 @@ struct Handles {
     Handle handle;
     handle.state_ = std::move(state);
     return handle;
+  }
+
+  static Operation MakeRefused(absl::Status refusal) {
+    Operation operation;
+    operation.refusal_ = std::move(refusal);
+    return operation;
   }
 
   static IncomingMessage MakeIncoming(std::shared_ptr<PipeState> pipe,

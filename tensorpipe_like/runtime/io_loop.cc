@@ -3,17 +3,20 @@
 #include <sys/eventfd.h>
 #include <uv.h>
 
-#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <utility>
+#include <vector>
 
+#include "tensorpipe_like/out_of_memory.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 #include "tensorpipe_like/unique_fd.h"
 
 namespace tensorpipe_like::runtime {
 namespace {
+
+constexpr absl::Duration kPauseWithoutMemory = absl::Milliseconds(10);
 
 // libuv closes a handle in a later turn, so it and its callback outlive their
 // watch. That also makes it safe to destroy a watch inside its callback.
@@ -64,40 +67,58 @@ absl::Status CheckSpareFds() {
 
 }  // namespace
 
-class IoLoop::UvTimer final : public Watch {
+class IoLoop::UvTimer final : public Watch, public protocol::ListNode<UvTimer> {
  public:
   UvTimer(IoLoop& loop, absl::Duration delay, absl::AnyInvocable<void()> on_due)
-      : callback(std::move(on_due)), loop_(loop) {
+      : callback_(std::move(on_due)), loop_(loop) {
     auto handle = std::make_unique<Handle<uv_timer_t>>();
-    handle->callback = [this] { loop_.due_.push_back(this); };
+    handle->callback = [this] {
+      loop_.due_.PushBack(*this);
+      due_ = true;
+    };
     uv_timer_init(loop.uv_.get(), &handle->uv);
     handle_ = Handle<uv_timer_t>::Adopt(std::move(handle));
+    Start(delay);
+  }
+  ~UvTimer() override {
+    if (due_) loop_.due_.Remove(*this);
+  }
 
+  // Takes it off the list of due timers, or has it destroyed.
+  void Fire() {
+    IoLoop& loop = loop_;
+    absl::AnyInvocable<void()> callback = std::exchange(callback_, nullptr);
+    const bool finished = HadMemoryFor(callback);
+    if (loop.due_.front() != this) return;
+    loop.due_.Remove(*this);
+    due_ = false;
+    if (finished) return;
+    callback_ = std::move(callback);
+    Start(kPauseWithoutMemory);
+  }
+
+ private:
+  void Start(absl::Duration delay) {
     // libuv's clock drops the fraction of a millisecond, so add one.
     const auto wait =
         std::chrono::ceil<std::chrono::milliseconds>(ToClock(delay));
-    uv_update_time(loop.uv_.get());
+    uv_update_time(loop_.uv_.get());
     uv_timer_start(
         &handle_->uv,
         [](uv_timer_t* timer) { Handle<uv_timer_t>::Of(timer).callback(); },
         wait.count() == 0 ? 0 : wait.count() + 1, 0);
   }
-  ~UvTimer() override {
-    std::replace(loop_.due_.begin(), loop_.due_.end(), this,
-                 static_cast<UvTimer*>(nullptr));
-  }
 
-  absl::AnyInvocable<void()> callback;
-
- private:
+  absl::AnyInvocable<void()> callback_;
   IoLoop& loop_;
   Handle<uv_timer_t>::Open handle_;
+  bool due_ = false;
 };
 
 class IoLoop::UvFdWatch final : public FdWatch {
  public:
-  UvFdWatch(IoLoop& loop, std::unique_ptr<Handle<uv_poll_t>> handle)
-      : loop_(loop), handle_(Handle<uv_poll_t>::Adopt(std::move(handle))) {
+  UvFdWatch(IoLoop& loop, Handle<uv_poll_t>::Open handle)
+      : loop_(loop), handle_(std::move(handle)) {
     Start(UV_READABLE);
   }
 
@@ -115,7 +136,7 @@ class IoLoop::UvFdWatch final : public FdWatch {
       static_cast<IoLoop*>(poll->loop->data)->changed_ = true;
       uv_poll_start(poll, UV_READABLE, &OnEvent);
     }
-    Handle<uv_poll_t>::Of(poll).callback();
+    HadMemoryFor(Handle<uv_poll_t>::Of(poll).callback);
   }
 
   IoLoop& loop_;
@@ -125,11 +146,11 @@ class IoLoop::UvFdWatch final : public FdWatch {
 absl::StatusOr<std::unique_ptr<IoLoop>> IoLoop::Create() {
   const std::vector<UniqueFd> placeholders = OccupyStandardFds();
   TPL_RETURN_IF_ERROR(CheckSpareFds());
+  auto loop = std::make_unique<IoLoop>();
   auto uv = std::make_unique<uv_loop_t>();
   if (const int error = uv_loop_init(uv.get()); error != 0) {
     return ErrnoError(-error, "cannot make an event loop");
   }
-  auto loop = std::make_unique<IoLoop>();
   uv->data = loop.get();
   loop->uv_ = std::move(uv);
   return loop;
@@ -150,7 +171,8 @@ absl::StatusOr<std::unique_ptr<FdWatch>> IoLoop::WatchFd(
     return ErrnoError(-error, "cannot watch a descriptor");
   }
   handle->callback = std::move(callback);
-  return std::make_unique<UvFdWatch>(*this, std::move(handle));
+  return std::make_unique<UvFdWatch>(
+      *this, Handle<uv_poll_t>::Adopt(std::move(handle)));
 }
 
 std::unique_ptr<Watch> IoLoop::After(absl::Duration delay,
@@ -164,10 +186,7 @@ void IoLoop::Run() {
 }
 
 void IoLoop::FireTimers() {
-  for (UvTimer* const timer : due_) {
-    if (timer != nullptr) std::exchange(timer->callback, nullptr)();
-  }
-  due_.clear();
+  while (!due_.empty()) due_.front()->Fire();
 }
 
 int IoLoop::fd() const { return uv_backend_fd(uv_.get()); }

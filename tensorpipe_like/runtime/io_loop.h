@@ -2,11 +2,11 @@
 #define TENSORPIPE_LIKE_RUNTIME_IO_LOOP_H_
 
 #include <memory>
-#include <vector>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 #include "tensorpipe_like/event_loop.h"
+#include "tensorpipe_like/protocol/intrusive_list.h"
 #include "tensorpipe_like/runtime/clock.h"
 
 struct uv_loop_s;
@@ -15,7 +15,7 @@ namespace tensorpipe_like::runtime {
 
 // Descriptors and timers, on libuv. It never blocks: whoever wants to sleep
 // does so on fd(), without the context's lock. Its watches must go before it
-// does.
+// does. A callback that runs out of memory is called again.
 class IoLoop {
  public:
   static absl::StatusOr<std::unique_ptr<IoLoop>> Create();
@@ -46,7 +46,7 @@ class IoLoop {
   class UvTimer;
 
   std::unique_ptr<uv_loop_s> uv_;
-  std::vector<UvTimer*> due_;  // Null for one that has been destroyed.
+  protocol::IntrusiveList<UvTimer> due_;
   bool changed_ = true;
 };
 

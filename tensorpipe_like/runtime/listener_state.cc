@@ -21,8 +21,8 @@ absl::StatusOr<std::shared_ptr<ListenerState>> ListenerState::Create(
     TPL_ASSIGN_OR_RETURN(addresses, transport.Lookup(parsed.address));
   }
 
-  auto listener = std::make_shared<ListenerState>(context, options.paths);
   const std::lock_guard lock(context.engine());
+  auto listener = std::make_shared<ListenerState>(context, options.paths);
   TPL_RETURN_IF_ERROR(context.CheckOpen());
   TPL_RETURN_IF_ERROR(listener->Open(*paths, *parsed.transport, addresses));
   context.Add(*listener, listener);
@@ -45,6 +45,9 @@ absl::Status ListenerState::Open(const protocol::Paths& paths,
   }
   TPL_RETURN_IF_ERROR(bound.status());
   url_ = absl::StrCat(transport.name, "://", *bound);
+  closed_error_ =
+      MakeError(absl::StatusCode::kCancelled, Cause::kClosed,
+                absl::StrCat("the listener at ", url_, " is closed"));
   if (!transport.status.ok()) {
     refused_.push_back({transport.name, MessageOf(transport.status)});
   }
@@ -82,10 +85,18 @@ absl::StatusOr<std::string> ListenerState::AddAcceptor(
 
 void ListenerState::OnConnection(const std::string& transport, bool is_upgrade,
                                  std::unique_ptr<Connection> connection) {
-  EventLoop& loop = context_->loop();
-  const auto handshake = handshakes_.emplace(handshakes_.end());
-  handshake->transport = transport;
-  handshake->is_upgrade = is_upgrade;
+  const auto handshake = handshakes_.emplace(handshakes_.end(), *this);
+  handshake->position = handshake;
+  handshake->loop.Guard([&] {
+    handshake->transport = transport;
+    handshake->is_upgrade = is_upgrade;
+    AwaitGreeting(handshake, std::move(connection));
+  });
+}
+
+void ListenerState::AwaitGreeting(Handshakes::iterator handshake,
+                                  std::unique_ptr<Connection> connection) {
+  EventLoop& loop = handshake->loop;
   handshake->peer_address = connection->traits().peer_address;
   handshake->deadline =
       loop.After(context_->options().peer_timeout, [this, handshake] {
@@ -159,28 +170,31 @@ void ListenerState::OnOpen(Handshakes::iterator handshake,
   if (pipe == nullptr) return;  // Abandon() is aborting it.
   if (!status.ok()) return Abandon(handshake, status);
   handshakes_.erase(handshake);
-  unaccepted_.push_back(std::move(pipe));
+  unaccepted_.push_back(std::move(pipe));  // If it throws, the session ends.
   HandOutPipes();
 }
 
 void ListenerState::Abandon(Handshakes::iterator handshake,
                             const absl::Status& reason) {
   // A peer that moves to another transport just hangs up.
-  const bool is_routine = absl::IsUnavailable(reason) || !closed_.ok();
-  context_->loop().Log(is_routine ? LogLevel::kDebug : LogLevel::kWarning,
-                       absl::StrCat(url_, ": the handshake with ",
-                                    Printable(handshake->peer_address),
-                                    " failed: ", reason.message()));
+  const bool is_routine = absl::IsUnavailable(reason) || closed_;
+  HadMemoryFor([&] {
+    context_->loop().Log(is_routine ? LogLevel::kDebug : LogLevel::kWarning,
+                         absl::StrCat(url_, ": the handshake with ",
+                                      Printable(handshake->peer_address),
+                                      " failed: ", reason.message()));
+    if (handshake->greeter != nullptr && !is_routine) {
+      handshake->greeter->Send({.refusal = MessageOf(reason)});
+    }
+  });
   if (handshake->opening != nullptr) {
     std::exchange(handshake->opening, nullptr)->Abort(reason);
-  } else if (handshake->greeter != nullptr && !is_routine) {
-    handshake->greeter->Send({.refusal = MessageOf(reason)});
   }
   handshakes_.erase(handshake);
 }
 
 void ListenerState::Accept(AcceptCall& call) {
-  if (!closed_.ok()) return call.Complete(closed_);
+  if (closed_) return call.Complete(closed_error_);
   accepts_.push_back(&call);
   HandOutPipes();
 }
@@ -199,13 +213,13 @@ void ListenerState::HandOutPipes() {
 }
 
 void ListenerState::StopConnecting() {
-  if (!closed_.ok()) return;
-  closed_ = MakeError(absl::StatusCode::kCancelled, Cause::kClosed,
-                      absl::StrCat("the listener at ", url_, " is closed"));
+  if (std::exchange(closed_, true)) return;
   acceptors_.clear();
-  while (!handshakes_.empty()) Abandon(handshakes_.begin(), closed_);
-  for (const auto& pipe : std::exchange(unaccepted_, {})) pipe->Abort(closed_);
-  for (AcceptCall* call : std::exchange(accepts_, {})) call->Complete(closed_);
+  while (!handshakes_.empty()) Abandon(handshakes_.begin(), closed_error_);
+  for (const auto& pipe : unaccepted_) pipe->Abort(closed_error_);
+  unaccepted_.clear();
+  for (AcceptCall* call : accepts_) call->Complete(closed_error_);
+  accepts_.clear();
   context_->Remove(*this);
 }
 

@@ -22,6 +22,7 @@ class AcceptCall;
 // What a Listener refers to: the listening side of handshakes, and the pipes
 // that wait to be accepted. Create() and the const methods need no lock.
 class ListenerState final : public Member,
+                            public Chainable,
                             public std::enable_shared_from_this<ListenerState> {
  public:
   static absl::StatusOr<std::shared_ptr<ListenerState>> Create(
@@ -37,7 +38,17 @@ class ListenerState final : public Member,
   void StopConnecting() override;
 
  private:
-  struct Handshake {
+  struct Handshake final : protocol::GuardedLoop::Owner {
+    explicit Handshake(ListenerState& own_listener)
+        : listener(own_listener), loop(listener.context_->loop(), *this) {}
+
+    void OnOutOfMemory() override {
+      listener.Abandon(position, OutOfMemoryError());
+    }
+
+    ListenerState& listener;
+    protocol::GuardedLoop loop;
+    std::list<Handshake>::iterator position;
     std::string transport;
     bool is_upgrade = false;
     std::string peer_address;
@@ -58,10 +69,14 @@ class ListenerState final : public Member,
 
   void OnConnection(const std::string& transport, bool is_upgrade,
                     std::unique_ptr<Connection> connection);
+  void AwaitGreeting(Handshakes::iterator handshake,
+                     std::unique_ptr<Connection> connection);
   absl::Status OnGreeting(Handshake& handshake, protocol::Hello greeting);
   absl::Status OnConfirmation(Handshakes::iterator handshake,
                               protocol::Hello confirmation);
   void OnOpen(Handshakes::iterator handshake, const absl::Status& status);
+
+  // It does not throw.
   void Abandon(Handshakes::iterator handshake, const absl::Status& reason);
   void HandOutPipes();
 
@@ -74,7 +89,8 @@ class ListenerState final : public Member,
   Handshakes handshakes_;
   std::deque<std::shared_ptr<PipeState>> unaccepted_;
   std::deque<AcceptCall*> accepts_;
-  absl::Status closed_;
+  absl::Status closed_error_;
+  bool closed_ = false;
 };
 
 class AcceptCall : public Call {

@@ -1,11 +1,9 @@
 #include "tensorpipe_like/runtime/loop.h"
 
 #include <algorithm>
-#include <array>
-#include <cstdio>
 #include <utility>
 
-#include "tensorpipe_like/runtime/thread.h"
+#include "tensorpipe_like/out_of_memory.h"
 #include "tensorpipe_like/status_macros.h"
 
 namespace tensorpipe_like::runtime {
@@ -26,6 +24,10 @@ constexpr microseconds kFenceSpin(500);
 constexpr microseconds kShortestNap(50);
 constexpr microseconds kLongestNap(2000);
 
+// In each period of a timer. With fewer, the ticks of a thousand pipes would
+// hold up a busy one for milliseconds.
+constexpr int kGridPoints = 16;
+
 class JobWatch final : public Watch {
  public:
   explicit JobWatch(std::shared_ptr<WorkerPool::Job> job)
@@ -36,18 +38,14 @@ class JobWatch final : public Watch {
   std::shared_ptr<WorkerPool::Job> job_;
 };
 
-template <typename Slot>
-void Forget(std::vector<Slot*>& slots, Slot* slot) {
-  std::replace(slots.begin(), slots.end(), slot, static_cast<Slot*>(nullptr));
-}
-
 }  // namespace
 
-class Loop::PollerSlot final : public PollerWatch {
+class Loop::PollerSlot final : public PollerWatch,
+                               public protocol::ListNode<PollerSlot> {
  public:
   PollerSlot(Loop& loop, Poller& watched) : poller(watched), loop_(loop) {}
   ~PollerSlot() override {
-    if (awake) Forget(loop_.awake_, this);
+    if (awake_) Unlist();
   }
 
   void Wake() override {
@@ -55,23 +53,27 @@ class Loop::PollerSlot final : public PollerWatch {
     // A caller has just asked for something, and is likely to wait for it.
     restart_spin |= !loop_.stepping_;
     loop_.NoteWork();
-    if (!std::exchange(awake, true)) loop_.awake_.push_back(this);
+    if (!std::exchange(awake_, true)) loop_.awake_.PushBack(*this);
   }
 
-  // Says whether it now rests.
-  bool TryRest() {
-    if (!owes_poll && poller.Rest() && !owes_poll) awake = false;
-    return !awake;
+  void TryRest() {
+    if (!owes_poll && poller.Rest() && !owes_poll) Unlist();
   }
 
   Poller& poller;
   Time spin_end;
-  bool awake = false;
   bool owes_poll = false;
   bool restart_spin = false;
 
  private:
+  void Unlist() {
+    if (loop_.polled_ == this) loop_.polled_ = next;
+    loop_.awake_.Remove(*this);
+    awake_ = false;
+  }
+
   Loop& loop_;
+  bool awake_ = false;
 };
 
 class Loop::FenceSlot final : public Watch {
@@ -79,7 +81,10 @@ class Loop::FenceSlot final : public Watch {
   explicit FenceSlot(Loop& loop) : loop_(loop) {
     loop_.fences_.push_back(this);
   }
-  ~FenceSlot() override { Forget(loop_.fences_, this); }
+  ~FenceSlot() override {
+    std::replace(loop_.fences_.begin(), loop_.fences_.end(), this,
+                 static_cast<FenceSlot*>(nullptr));
+  }
 
   std::shared_ptr<Fence> fence;
   absl::AnyInvocable<void(absl::Status)> callback;
@@ -89,10 +94,7 @@ class Loop::FenceSlot final : public Watch {
 };
 
 Loop::Loop(const ContextOptions& options)
-    : name_(options.name),
-      spin_(ToClock(options.spin)),
-      log_level_(options.log_level),
-      log_sink_(options.log_sink) {}
+    : spin_(ToClock(options.spin)), logger_(options) {}
 
 absl::Status Loop::Open() {
   TPL_ASSIGN_OR_RETURN(io_, IoLoop::Create());
@@ -131,24 +133,23 @@ bool Loop::Step() {
 
 bool Loop::RunPollers() {
   bool any_worked = false;
-  // NOLINTNEXTLINE(modernize-loop-convert): a poller may wake others.
-  for (size_t i = 0; i < awake_.size(); ++i) {
-    PollerSlot* const slot = awake_[i];
-    if (slot == nullptr) continue;
+  for (polled_ = awake_.front(); polled_ != nullptr;) {
+    PollerSlot* const slot = polled_;
     slot->owes_poll = false;
-    const bool worked = slot->poller.Poll();
+    bool worked = true;
+    HadMemoryFor([&] { worked = slot->poller.Poll(); });
     any_worked |= worked;
-    if (awake_[i] == nullptr) continue;
+    if (polled_ != slot) continue;
     if (worked) {
       // The spin starts at the next step, since the work may have been long.
       slot->owes_poll = slot->restart_spin = true;
     } else if (std::exchange(slot->restart_spin, false)) {
       slot->spin_end = now_ + spin_;
-    } else if (now_ >= slot->spin_end && slot->TryRest()) {
-      awake_[i] = nullptr;
+    } else if (now_ >= slot->spin_end) {
+      slot->TryRest();
     }
+    if (polled_ == slot) polled_ = slot->next;
   }
-  std::erase(awake_, nullptr);
   return any_worked;
 }
 
@@ -158,12 +159,14 @@ bool Loop::CheckFences() {
   for (size_t i = 0; i < count; ++i) {
     FenceSlot* const slot = fences_[i];
     if (slot == nullptr) continue;
-    const absl::StatusOr<bool> reached = slot->fence->Reached();
+    const absl::StatusOr<bool> reached =
+        CatchOutOfMemory([slot] { return slot->fence->Reached(); });
     if (reached.ok() && !*reached) continue;
     any_reached = true;
     last_fence_news_ = now_;
     fences_[i] = nullptr;
-    std::exchange(slot->callback, nullptr)(reached.status());
+    HadMemoryFor(
+        [&] { std::exchange(slot->callback, nullptr)(reached.status()); });
   }
   std::erase(fences_, nullptr);
   return any_reached;
@@ -175,17 +178,18 @@ bool Loop::busy() const {
 }
 
 Time Loop::LendTo(const PollerWatch* poller) {
-  if (awake_.size() != 1 || awake_[0] == nullptr || awake_[0] != poller ||
-      !fences_.empty() || needs_step_)
+  PollerSlot* const slot = awake_.front();
+  if (awake_.size() != 1 || slot != poller || !fences_.empty() || needs_step_) {
     return {};
-  awake_[0]->owes_poll = awake_[0]->restart_spin = true;
+  }
+  slot->owes_poll = slot->restart_spin = true;
   return next_io_;
 }
 
 bool Loop::RestNow() {
-  std::erase_if(awake_, [](PollerSlot* slot) {
-    return slot == nullptr || slot->TryRest();
-  });
+  for (PollerSlot* slot = awake_.front(); slot != nullptr;) {
+    std::exchange(slot, slot->next)->TryRest();
+  }
   return awake_.empty() && !io_->changed();
 }
 
@@ -215,6 +219,17 @@ std::unique_ptr<Watch> Loop::After(absl::Duration delay,
   return io_->After(delay, std::move(callback));
 }
 
+// It takes the nearest point of a grid on the host's clock. So a timer that is
+// set again and again does not drift, and peers on one host wake together.
+std::unique_ptr<Watch> Loop::AfterAbout(absl::Duration delay,
+                                        absl::AnyInvocable<void()> callback) {
+  const absl::Duration grid =
+      std::max(delay / kGridPoints, absl::Microseconds(1));
+  const absl::Duration now = absl::FromChrono(Clock::now().time_since_epoch());
+  return After(absl::Floor(now + delay + grid / 2, grid) - now,
+               std::move(callback));
+}
+
 std::unique_ptr<Watch> Loop::WhenReached(
     std::shared_ptr<Fence> fence,
     absl::AnyInvocable<void(absl::Status)> callback) {
@@ -232,38 +247,31 @@ std::unique_ptr<Watch> Loop::OffloadErased(
   auto job = std::make_shared<WorkerPool::Job>();
   job->work = std::move(work);
   job->callback = std::move(callback);
-  workers_->Submit(job);
-  return std::make_unique<JobWatch>(std::move(job));
+  auto watch = std::make_unique<JobWatch>(job);
+  workers_->Submit(std::move(job));
+  return watch;
 }
 
 void Loop::Dispose(std::shared_ptr<void> object) {
   if (object == nullptr) return;
   // The pool destroys a job's work, and so what it holds.
-  OffloadErased(
-      [object = std::move(object)] { return std::shared_ptr<void>(); },
-      nullptr);
+  HadMemoryFor([&] {
+    OffloadErased(
+        [object = std::move(object)] { return std::shared_ptr<void>(); },
+        nullptr);
+  });
 }
 
 void Loop::DeliverJobs() {
   for (const auto& job : workers_->TakeDone()) {
     if (job->callback) {
-      std::exchange(job->callback, nullptr)(std::move(job->result));
+      HadMemoryFor([&job] {
+        std::exchange(job->callback, nullptr)(std::move(job->result));
+      });
     } else if (job->result.ok()) {
       Dispose(*std::move(job->result));
     }
   }
-}
-
-void Loop::Log(LogLevel level, std::string_view line) {
-  if (level < log_level_) return;
-  if (log_sink_) {
-    CatchExceptions([&] { log_sink_(level, line); }).IgnoreError();
-    return;
-  }
-  constexpr std::array kLevelNames = {"debug", "info", "warning"};
-  std::fprintf(stderr, "tensorpipe_like [%s] %s: %s\n", name_.c_str(),
-               kLevelNames[static_cast<size_t>(level)],
-               std::string(line).c_str());
 }
 
 }  // namespace tensorpipe_like::runtime

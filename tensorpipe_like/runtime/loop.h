@@ -2,14 +2,15 @@
 #define TENSORPIPE_LIKE_RUNTIME_LOOP_H_
 
 #include <memory>
-#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "tensorpipe_like/event_loop.h"
 #include "tensorpipe_like/options.h"
+#include "tensorpipe_like/protocol/intrusive_list.h"
 #include "tensorpipe_like/runtime/clock.h"
 #include "tensorpipe_like/runtime/io_loop.h"
+#include "tensorpipe_like/runtime/logger.h"
 #include "tensorpipe_like/runtime/worker_pool.h"
 
 namespace tensorpipe_like::runtime {
@@ -57,6 +58,12 @@ class Loop final : public EventLoop {
   // passed.
   Time LendTo(const PollerWatch* poller);
 
+  // Where this thread is. The first needs no lock.
+  bool InLogSink() const { return logger_.InSink(); }
+  bool OnHelperThread() const {
+    return workers_ != nullptr && workers_->IsCurrent();
+  }
+
   // Ends the spinning early where it can. Says whether it is safe to sleep.
   bool RestNow();
 
@@ -65,11 +72,15 @@ class Loop final : public EventLoop {
   std::unique_ptr<PollerWatch> AddPoller(Poller& poller) override;
   std::unique_ptr<Watch> After(absl::Duration delay,
                                absl::AnyInvocable<void()> callback) override;
+  std::unique_ptr<Watch> AfterAbout(
+      absl::Duration delay, absl::AnyInvocable<void()> callback) override;
   std::unique_ptr<Watch> WhenReached(
       std::shared_ptr<Fence> fence,
       absl::AnyInvocable<void(absl::Status)> callback) override;
   void Dispose(std::shared_ptr<void> object) override;
-  void Log(LogLevel level, std::string_view line) override;
+  void Log(LogLevel level, std::string_view line) override {
+    logger_.Log(level, line);
+  }
 
  private:
   class PollerSlot;
@@ -84,17 +95,18 @@ class Loop final : public EventLoop {
   bool CheckFences();
   void DeliverJobs();
 
-  const std::string name_;
   const Clock::duration spin_;
-  const LogLevel log_level_;
-  const LogSink log_sink_;
+  Logger logger_;
 
   std::unique_ptr<IoLoop> io_;
   std::shared_ptr<WorkerPool> workers_;
   std::unique_ptr<FdWatch> workers_watch_;
 
+  protocol::IntrusiveList<PollerSlot> awake_;
+  PollerSlot* polled_ =
+      nullptr;  // During a step. It moves on if that one goes.
+
   // A slot that goes leaves a null, so that it can go during a step.
-  std::vector<PollerSlot*> awake_;
   std::vector<FenceSlot*> fences_;
 
   Time now_;

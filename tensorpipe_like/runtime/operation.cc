@@ -1,5 +1,6 @@
 #include "tensorpipe_like/operation.h"
 
+#include "tensorpipe_like/out_of_memory.h"
 #include "tensorpipe_like/runtime/call.h"
 
 namespace tensorpipe_like {
@@ -11,10 +12,9 @@ void Operation::Cancel() const {
 // These hold a copy, since the callback may destroy the handle.
 absl::Status Operation::Wait() const {
   if (state_ != nullptr) return std::shared_ptr(state_)->Wait();
-  return absl::FailedPreconditionError(
-      "this operation is empty, or was started on a handle that is empty or "
-      "was "
-      "inherited through fork()");
+  if (!refusal_.ok()) return refusal_;
+  return PlainError(absl::StatusCode::kFailedPrecondition,
+                    "this operation is empty");
 }
 
 bool Operation::WaitFor(absl::Duration timeout) const {

@@ -27,7 +27,7 @@ Pipe& Pipe::operator=(Pipe&& other) noexcept {
 }
 
 Pipe::~Pipe() {
-  if (state_ == nullptr || state_->engine().forked()) return;
+  if (state_ == nullptr || state_->engine().inert()) return;
   const std::lock_guard lock(state_->engine());
   state_->Linger();
 }
@@ -106,8 +106,10 @@ Operation Pipe::AsyncClose(const CloseOptions& options,
 void Pipe::Abort() const {
   if (!CheckHandle(state_).ok()) return;
   const std::lock_guard lock(state_->engine());
-  state_->Abort(
-      MakeError(absl::StatusCode::kCancelled, Cause::kClosed, "aborted here"));
+  state_->Abort(CatchOutOfMemory([] {
+    return MakeError(absl::StatusCode::kCancelled, Cause::kClosed,
+                     "aborted here");
+  }));
 }
 
 std::string Pipe::peer_name() const {
@@ -119,7 +121,13 @@ PipeInfo Pipe::Describe() const {
     return {.state = std::move(status)};
   }
   const std::lock_guard lock(state_->engine());
-  return state_->session().Describe();
+  PipeInfo info;
+  if (!HadMemoryFor([&] {
+        info = state_->session().Describe(runtime::CoarseUptime());
+      })) {
+    info.state = OutOfMemoryError();
+  }
+  return info;
 }
 
 IncomingMessage& IncomingMessage::operator=(IncomingMessage&& other) noexcept {
@@ -159,7 +167,7 @@ Operation IncomingMessage::AsyncReceiveInto(
 }
 
 void IncomingMessage::Discard() const {
-  if (pipe_ == nullptr || pipe_->engine().forked()) return;
+  if (pipe_ == nullptr || pipe_->engine().inert()) return;
   const std::lock_guard lock(pipe_->engine());
   pipe_->session().Discard(id_);
 }

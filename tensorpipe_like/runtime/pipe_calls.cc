@@ -28,6 +28,7 @@ absl::Status SendCall::TakeResult(absl::Status status) {
 void SendCall::Start(const absl::Status& early_error) {
   request_.outcome.Update(early_error);
   request_.blocking = blocking();
+  request_.submitted = CoarseUptime();
   blocking() ? pipe_.session().Submit(request_) : pipe_.SubmitAsync(request_);
 }
 
@@ -45,6 +46,7 @@ ReceiveCall::ReceiveCall(PipeState& pipe, ReceiveKind kind, Claim claim,
 
 void ReceiveCall::Start(const absl::Status& early_error) {
   request_.blocking = blocking();
+  request_.submitted = CoarseUptime();
   request_.outcome.Update(early_error);
   pipe_.session().Submit(request_);
 }

@@ -34,19 +34,22 @@ PipeState::PipeState(ContextState& context, protocol::Agreement agreement,
 
 bool PipeState::TrySend(const Message& message) {
   protocol::MessageFrame frame;
-  if (engine().forked() ||
-      !PreparePlainSend(message, options().eager_bytes, frame))
-    return false;
+  bool plain = false;
+  HadMemoryFor(
+      [&] { plain = PreparePlainSend(message, options().eager_bytes, frame); });
+  if (!plain || engine().inert()) return false;
   const std::lock_guard lock(engine());
-  return !engine().InCallback() && session_.TrySend(frame);
+  return engine().MayBlock() && session_.TrySend(frame);
 }
 
 bool PipeState::TryReceiveInto(const std::vector<Tensor>& targets,
                                Receipt& receipt) {
   protocol::MessageFrame expected;
-  if (engine().forked() ||
-      !PreparePlainReceive(targets, kShortReceiveBytes, expected))
-    return false;
+  bool plain = false;
+  HadMemoryFor([&] {
+    plain = PreparePlainReceive(targets, kShortReceiveBytes, expected);
+  });
+  if (!plain || engine().inert()) return false;
   const std::lock_guard lock(engine());
   const Time end = engine().SoloSpinEnd(session_.poller());
   int tries = 0;
@@ -66,8 +69,10 @@ void PipeState::SubmitAsync(protocol::SendRequest& request) {
 void PipeState::Linger() {
   session_.Close(nullptr);
   if (session_.finished()) return;
-  linger_timer_ = context_->loop().After(options().linger, [this] {
-    Abort(absl::DeadlineExceededError("the linger time is over"));
+  session_.loop().Guard([this] {
+    linger_timer_ = session_.loop().After(options().linger, [this] {
+      Abort(absl::DeadlineExceededError("the linger time is over"));
+    });
   });
 }
 

@@ -13,6 +13,7 @@ namespace tensorpipe_like::runtime {
 // What a Pipe refers to: a session, which its context keeps until it has
 // finished. The const methods need no lock; the others do.
 class PipeState final : public Member,
+                        public Chainable,
                         public std::enable_shared_from_this<PipeState> {
  public:
   using OnOpen = std::function<void(const absl::Status&)>;

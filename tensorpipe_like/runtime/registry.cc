@@ -21,13 +21,10 @@ absl::Status CheckUsable(const runtime::RegistryState<Backend>* state) {
                                        : absl::OkStatus();
 }
 
-}  // namespace
-
 template <typename Backend>
-absl::Status Registry<Backend>::Register(
-    std::string_view name, int priority,
-    std::shared_ptr<Backend> backend) const {
-  TPL_RETURN_IF_ERROR(CheckUsable(state_.get()));
+absl::Status AddEntry(runtime::RegistryState<Backend>& state,
+                      std::string_view name, int priority,
+                      std::shared_ptr<Backend> backend) {
   if (!IsIdentifier(name)) {
     return absl::InvalidArgumentError(absl::StrCat(
         Quote(name),
@@ -40,15 +37,15 @@ absl::Status Registry<Backend>::Register(
   }
   absl::Status status = backend->Check();
 
-  const std::lock_guard lock(state_->mutex);
-  std::vector<Entry>& entries = state_->entries;
+  const std::lock_guard lock(state.mutex);
+  auto& entries = state.entries;
   if (protocol::FindEntry(entries, name) != nullptr) {
     return absl::AlreadyExistsError(
         absl::StrCat(Quote(name), " is already registered"));
   }
   const auto place = std::find_if(
       entries.begin(), entries.end(),
-      [priority](const Entry& each) { return each.priority <= priority; });
+      [priority](const auto& each) { return each.priority <= priority; });
   if (place != entries.end() && place->priority == priority) {
     return absl::AlreadyExistsError(
         absl::StrCat("cannot register ", Quote(name), ": priority ", priority,
@@ -57,6 +54,17 @@ absl::Status Registry<Backend>::Register(
   entries.insert(place, {std::string(name), priority, std::move(backend),
                          std::move(status)});
   return absl::OkStatus();
+}
+
+}  // namespace
+
+template <typename Backend>
+absl::Status Registry<Backend>::Register(
+    std::string_view name, int priority,
+    std::shared_ptr<Backend> backend) const {
+  TPL_RETURN_IF_ERROR(CheckUsable(state_.get()));
+  return CatchOutOfMemory(
+      [&] { return AddEntry(*state_, name, priority, std::move(backend)); });
 }
 
 template <typename Backend>
@@ -73,9 +81,11 @@ absl::StatusOr<std::shared_ptr<Backend>> Registry<Backend>::Find(
   const std::lock_guard lock(state_->mutex);
   const Entry* entry = protocol::FindEntry(state_->entries, name);
   if (entry == nullptr) {
-    return absl::NotFoundError(
-        absl::StrCat(Quote(name), " is not registered: there are ",
-                     protocol::JoinNames(state_->entries)));
+    return CatchOutOfMemory([&] {
+      return absl::NotFoundError(
+          absl::StrCat(Quote(name), " is not registered: there are ",
+                       protocol::JoinNames(state_->entries)));
+    });
   }
   TPL_RETURN_IF_ERROR(entry->status);
   return entry->backend;

@@ -28,8 +28,10 @@ absl::StatusOr<std::thread> StartThread(const char* name,
   });
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   if (status.ok()) return thread;
-  return absl::ResourceExhaustedError(
-      absl::StrCat("cannot start a thread: ", status.message()));
+  return CatchOutOfMemory([&status] {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("cannot start a thread: ", status.message()));
+  });
 }
 
 }  // namespace tensorpipe_like::runtime

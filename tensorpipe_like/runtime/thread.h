@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "absl/status/statusor.h"
+#include "tensorpipe_like/out_of_memory.h"
 
 namespace tensorpipe_like::runtime {
 
@@ -19,11 +20,16 @@ absl::Status CatchExceptions(Function function) {
   try {
     function();
     return absl::OkStatus();
+  } catch (const std::bad_alloc&) {
+    return OutOfMemoryError();
   } catch (const std::exception& exception) {
-    return absl::InternalError(std::string("an exception: ") +
-                               exception.what());
+    return CatchOutOfMemory([&exception] {
+      return absl::InternalError(std::string("an exception: ") +
+                                 exception.what());
+    });
   } catch (...) {
-    return absl::InternalError("an exception of an unknown type");
+    return PlainError(absl::StatusCode::kInternal,
+                      "an exception of an unknown type");
   }
 }
 

@@ -10,12 +10,15 @@ namespace {
 
 constexpr size_t kMaxThreads = 32;
 
+thread_local const WorkerPool* own_pool = nullptr;
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<WorkerPool>> WorkerPool::Create() {
   auto pool = std::make_shared<WorkerPool>();
   TPL_RETURN_IF_ERROR(pool->done_bell_.Open());
   pool->done_bell_.Arm();
+  pool->threads_.reserve(kMaxThreads);
   return pool;
 }
 
@@ -37,7 +40,9 @@ void WorkerPool::Submit(std::shared_ptr<Job> job) {
   changed_.notify_one();
 }
 
-std::vector<std::shared_ptr<WorkerPool::Job>> WorkerPool::TakeDone() {
+bool WorkerPool::IsCurrent() const { return own_pool == this; }
+
+WorkerPool::Jobs WorkerPool::TakeDone() {
   const std::lock_guard lock(mutex_);
   done_bell_.Disarm();
   done_bell_.Arm();
@@ -57,12 +62,14 @@ void WorkerPool::Stop(Time deadline) {
 }
 
 void WorkerPool::Work() {
+  own_pool = this;
   std::unique_lock lock(mutex_);
   while (true) {
     changed_.wait(lock, [this] { return stopping_ || !waiting_.empty(); });
     if (waiting_.empty()) return;
-    std::shared_ptr<Job> job = std::move(waiting_.front());
-    waiting_.pop_front();
+    Jobs taken;
+    taken.splice(taken.end(), waiting_, waiting_.begin());
+    const std::shared_ptr<Job>& job = taken.front();
     ++running_;
     lock.unlock();
     const absl::Status status =
@@ -71,7 +78,7 @@ void WorkerPool::Work() {
     job->work = nullptr;
     lock.lock();
     --running_;
-    done_.push_back(std::move(job));
+    done_.splice(done_.end(), taken);
     done_bell_.Ring();
     if (stopping_) changed_.notify_all();
   }

@@ -2,7 +2,7 @@
 #define TENSORPIPE_LIKE_RUNTIME_WORKER_POOL_H_
 
 #include <condition_variable>
-#include <deque>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -30,11 +30,17 @@ class WorkerPool : public std::enable_shared_from_this<WorkerPool> {
 
   static absl::StatusOr<std::shared_ptr<WorkerPool>> Create();
 
+  // A list, so that passing a job on allocates nothing.
+  using Jobs = std::list<std::shared_ptr<Job>>;
+
   void Submit(std::shared_ptr<Job> job);
+
+  // Whether this thread is one of the pool's.
+  bool IsCurrent() const;
 
   // Readable while TakeDone() has something.
   int fd() const { return done_bell_.fd(); }
-  std::vector<std::shared_ptr<Job>> TakeDone();
+  Jobs TakeDone();
 
   // Waits for the jobs until `deadline`, and leaves the stuck ones behind.
   void Stop(Time deadline);
@@ -44,8 +50,8 @@ class WorkerPool : public std::enable_shared_from_this<WorkerPool> {
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::shared_ptr<Job>> waiting_;
-  std::vector<std::shared_ptr<Job>> done_;
+  Jobs waiting_;
+  Jobs done_;
   Bell done_bell_;
   std::vector<std::thread> threads_;
   size_t running_ = 0;

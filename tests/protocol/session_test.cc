@@ -111,6 +111,9 @@ TEST(Session, ASilentPeerIsGivenUpWithinTheTimeoutAndNotLongBefore) {
   sim.b.stopped = true;
   sim.Pass(absl::Seconds(44));
   EXPECT_FALSE(receive.result.has_value());
+  const PipeInfo info = sim.a.session->Describe();
+  EXPECT_GE(info.peer_silence, absl::Seconds(35));
+  EXPECT_NE(info.ToString().find("last heard from over"), std::string::npos);
   sim.Pass(absl::Seconds(16));
   EXPECT_EQ(CauseOfResult(receive), Cause::kPeerSilent);
   EXPECT_NE(MessageOf(*receive.result).find("peer of a"), std::string::npos);

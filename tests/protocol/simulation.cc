@@ -161,7 +161,8 @@ std::unique_ptr<Watch> SimulatedLoop::OffloadErased(
       });
 }
 
-void SimulatedLoop::Log(LogLevel /*level*/, std::string_view line) {
+void SimulatedLoop::Log(LogLevel level, std::string_view line) {
+  if (level < LogLevel::kWarning) return;
   log_.append(line).push_back('\n');
 }
 

@@ -18,6 +18,8 @@ std::optional<absl::StatusCode> CodeOf(Cause cause) {
       return absl::StatusCode::kUnavailable;
     case Cause::kPeerFaulty:
       return absl::StatusCode::kDataLoss;
+    case Cause::kOutOfMemory:
+      return absl::StatusCode::kResourceExhausted;
     case Cause::kMismatch:
       return absl::StatusCode::kInvalidArgument;
     case Cause::kWithdrawn:

@@ -3,10 +3,8 @@
 #include <sys/eventfd.h>
 
 #include <cerrno>
-#include <chrono>
 #include <cstring>
 #include <string>
-#include <thread>
 #include <utility>
 
 #include "channels/common/gpu_route.h"
@@ -27,11 +25,7 @@ constexpr size_t kTokenBytes = 32;
 // For helper threads only.
 absl::Status CopyAndWait(CopyQueue& queue, Device to, Device from, Copy copy) {
   TPL_ASSIGN_OR_RETURN(const auto fence, queue.Enqueue({to, from, {copy}}));
-  while (true) {
-    TPL_ASSIGN_OR_RETURN(const bool reached, fence->Reached());
-    if (reached) return absl::OkStatus();
-    std::this_thread::sleep_for(std::chrono::microseconds(100));
-  }
+  return fence->Await();
 }
 
 struct ExportedRing {
