@@ -2,6 +2,7 @@
 
 #include <sys/eventfd.h>
 
+#include <array>
 #include <cerrno>
 #include <cstring>
 #include <string>
@@ -28,6 +29,17 @@ absl::Status CopyAndWait(CopyQueue& queue, Device to, Device from, Copy copy) {
   return fence->Await();
 }
 
+// The driver's own error would not name a lack of descriptors. It may take one
+// for the memory, and another for the handle.
+absl::Status CheckFdsForTheDriver() {
+  std::array<UniqueFd, 2> spares;
+  for (UniqueFd& spare : spares) {
+    spare = UniqueFd(eventfd(0, EFD_CLOEXEC));
+    if (!spare.valid()) return ErrnoError(errno, "cannot share the ring");
+  }
+  return absl::OkStatus();
+}
+
 struct ExportedRing {
   std::shared_ptr<Stage> stage;
   UniqueFd fd;
@@ -36,10 +48,7 @@ struct ExportedRing {
 };
 
 absl::StatusOr<ExportedRing> ExportRing(CudaDeviceType& cuda, Device device) {
-  // The driver's own error would not name a lack of descriptors.
-  if (!UniqueFd(eventfd(0, EFD_CLOEXEC)).valid()) {
-    return ErrnoError(errno, "cannot share the sender's ring");
-  }
+  TPL_RETURN_IF_ERROR(CheckFdsForTheDriver());
   TPL_ASSIGN_OR_RETURN(cuda::SharedMemory shared,
                        cuda.Export(device, kRing.bytes()));
   TPL_ASSIGN_OR_RETURN(std::string token, RandomToken());
@@ -56,6 +65,7 @@ absl::StatusOr<ExportedRing> ExportRing(CudaDeviceType& cuda, Device device) {
 absl::StatusOr<std::shared_ptr<Stage>> ImportRing(CudaDeviceType& cuda,
                                                   Device device,
                                                   const ExportedRing& ring) {
+  TPL_RETURN_IF_ERROR(CheckFdsForTheDriver());
   TPL_ASSIGN_OR_RETURN(auto memory,
                        cuda.Import(device, ring.fd, ring.mapped_bytes));
   TPL_ASSIGN_OR_RETURN(auto stage, OpenStage(cuda, device, kTokenBytes));
