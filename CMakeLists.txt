@@ -22,7 +22,8 @@ if(TPL_BUILD_PROGRAMS)
   add_subdirectory(tools)
   add_subdirectory(benchmarks)
   add_custom_target(programs)
-  add_dependencies(programs checkpoint_sync ping_pong rpc_server tpl yardstick)
+  add_dependencies(programs
+    checkpoint_sync crowd ping_pong reaction rpc_server tpl yardstick)
 endif()
 
 if(TPL_BUILD_TESTS)

@@ -33,5 +33,7 @@ function(tpl_target_defaults target)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Wpedantic -Wshadow -Wnon-virtual-dtor
-    $<$<BOOL:${TPL_WERROR}>:-Werror>)
+    $<$<BOOL:${TPL_WERROR}>:-Werror>
+    # It takes the files of a unity build for headers.
+    $<$<AND:$<BOOL:${CMAKE_UNITY_BUILD}>,$<CXX_COMPILER_ID:GNU>>:-Wno-subobject-linkage>)
 endfunction()

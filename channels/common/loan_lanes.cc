@@ -24,7 +24,7 @@ constexpr uint64_t kBoardLayout = 1;
 
 // From the sender: kBoard with its layout and a ticket, and kLent with a
 // transfer. From the receiver: a transfer that it has copied.
-enum Note : uint64_t { kBoard, kLent };
+enum LoanNote : uint64_t { kBoard, kLent };
 
 struct Board {
   struct Loan {

@@ -8,9 +8,9 @@
 namespace tensorpipe_like::channels {
 namespace {
 
-// From the sender: kRing with its shape and details, and kChunk with a
+// From the sender: kRingNote with its shape and details, and kChunkNote with a
 // transfer, a slot and a size. From the receiver: a slot that is free again.
-enum Note : uint64_t { kRing, kChunk };
+enum SlotNote : uint64_t { kRingNote, kChunkNote };
 
 constexpr size_t kMaxSlots = 16;
 constexpr size_t kMaxSlotBytes = size_t{16} << 20;
@@ -75,7 +75,7 @@ void SlotSender::Offer(SlotRing ring, std::shared_ptr<Stage> stage,
   stage_ = std::move(stage);
   slots_.resize(ring.slots);
   host_.SendNote(WireWriter()
-                     .Number(kRing)
+                     .Number(kRingNote)
                      .Number(ring.slots)
                      .Number(ring.slot_bytes)
                      .Rest(details)
@@ -125,7 +125,7 @@ void SlotSender::OnCopied(const SlotChunk& chunk, Job& job) {
   slots_[chunk.slot].use = Use::kPublished;
   ++job.published;
   Publish(chunk, WireWriter()
-                     .Number(kChunk)
+                     .Number(kChunkNote)
                      .Number(chunk.transfer)
                      .Number(chunk.slot)
                      .Number(chunk.size));
@@ -133,7 +133,7 @@ void SlotSender::OnCopied(const SlotChunk& chunk, Job& job) {
 
 absl::Status SlotReceiver::OnNote(std::string_view note) {
   WireReader in(note);
-  in.NumberUpTo(kRing);
+  in.NumberUpTo(kRingNote);
   const SlotRing ring = {in.NumberUpTo(kMaxSlots),
                          in.NumberUpTo(kMaxSlotBytes)};
   if (ring.bytes() == 0 || ring_.bytes() > 0) return MalformedNote();
@@ -153,7 +153,7 @@ absl::StatusOr<SlotChunk> SlotReceiver::ClaimSlot(std::string_view note) {
   const uint64_t kind = in.Number();
   const SlotChunk chunk = {in.Number(), in.Number(),
                            in.NumberUpTo(ring_.slot_bytes)};
-  if (kind != kChunk || chunk.size == 0 || chunk.slot >= in_use_.size() ||
+  if (kind != kChunkNote || chunk.size == 0 || chunk.slot >= in_use_.size() ||
       in_use_[chunk.slot]) {
     return MalformedNote();
   }

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "gtest/gtest.h"
 #include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/status_macros.h"
 #include "tests/support/watchdog.h"
 
 #define ASSERT_OK(expression) \
@@ -50,8 +51,6 @@
 #define TPL_STATUS_OF(expression)                    \
   (::tensorpipe_like::test::Checkpoint(#expression), \
    ::tensorpipe_like::test::StatusOf(expression))
-#define TPL_JOIN(a, b) TPL_JOIN_EXPANDED(a, b)
-#define TPL_JOIN_EXPANDED(a, b) a##b
 
 namespace tensorpipe_like::test {
 

@@ -18,7 +18,7 @@
 namespace programs {
 namespace {
 
-constexpr char kIntroduction[] = R"(Usage: tpl bench [FLAGS] [URL]
+constexpr char kBenchHelp[] = R"(Usage: tpl bench [FLAGS] [URL]
 
 Measures a pipe to 'tpl serve' at URL, or else to a process of its own. For
 each size it shows the latency (half a round trip: the median and the 99th
@@ -101,7 +101,7 @@ absl::Status SweepOwnPeer(const BenchOptions& options) {
 
 int BenchCommand(int argc, char** argv) {
   BenchOptions options;
-  CommandLine command_line("tpl bench", kIntroduction);
+  CommandLine command_line("tpl bench", kBenchHelp);
   command_line.AddValue(
       "--sizes SIZES",
       "The tensors' sizes. Default: 8,64,512,4K,32K,256K,1M,8M,64M.",

@@ -15,7 +15,7 @@
 namespace programs {
 namespace {
 
-constexpr char kIntroduction[] = R"(Usage: tpl info [FLAGS]
+constexpr char kInfoHelp[] = R"(Usage: tpl info [FLAGS]
 
 Lists the transports, channels and devices that work on this host, the most
 preferred first, and says why the others do not. Which of them a pipe takes
@@ -76,7 +76,7 @@ void PrintInfo(const HostReport& host) {
 
 int InfoCommand(int argc, char** argv) {
   bool json = false;
-  CommandLine command_line("tpl info", kIntroduction);
+  CommandLine command_line("tpl info", kInfoHelp);
   command_line.AddSwitch("--json", "Print JSON.", json);
   return command_line.Run(argc, argv, [&](const Operands& operands) {
     TPL_RETURN_IF_ERROR(ExpectOperands(operands, {}));

@@ -14,7 +14,7 @@
 namespace programs {
 namespace {
 
-constexpr char kIntroduction[] = R"(Usage: tpl ping [FLAGS] URL
+constexpr char kPingHelp[] = R"(Usage: tpl ping [FLAGS] URL
 
 Connects to 'tpl serve' at URL, and sends a tensor there and back. Shows the
 round trip, the paths that were negotiated, and why the others were refused.
@@ -58,7 +58,7 @@ absl::Status Ping(const std::string& url, const PingOptions& options) {
 
 int PingCommand(int argc, char** argv) {
   PingOptions options;
-  CommandLine command_line("tpl ping", kIntroduction);
+  CommandLine command_line("tpl ping", kPingHelp);
   command_line.AddValue("--count N", "How many round trips. Default: 100.",
                         options.count, ParseCount);
   command_line.AddValue("--size SIZE",

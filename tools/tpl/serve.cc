@@ -20,7 +20,7 @@
 namespace programs {
 namespace {
 
-constexpr char kIntroduction[] = R"(Usage: tpl serve [FLAGS] URL
+constexpr char kServeHelp[] = R"(Usage: tpl serve [FLAGS] URL
 
 Answers 'tpl ping' and 'tpl bench' at URL, until SIGINT or SIGTERM. It first
 prints the URL to connect to; port 0 takes a free one. Whoever can reach the
@@ -80,7 +80,7 @@ absl::Status Serve(const std::string& url, const PipeFlags& flags,
 int ServeCommand(int argc, char** argv) {
   PipeFlags flags;
   size_t max_bytes = size_t{1} << 30;
-  CommandLine command_line("tpl serve", kIntroduction);
+  CommandLine command_line("tpl serve", kServeHelp);
   flags.AddDeviceFlag(command_line);
   command_line.AddValue(
       "--max-size SIZE",

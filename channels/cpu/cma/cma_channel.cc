@@ -27,7 +27,7 @@ constexpr size_t kPullBytes = size_t{1} << 20;
 // From the sender: kProbe with an address and the bytes there, and kOffer with
 // a transfer and its segments' addresses. From the receiver: a transfer and, if
 // its pull failed, why.
-enum Note : uint64_t { kProbe, kOffer };
+enum CmaNote : uint64_t { kProbe, kOffer };
 
 uint64_t AddressOf(const char* data) {
   return reinterpret_cast<uintptr_t>(data);

@@ -5,13 +5,13 @@
 namespace tensorpipe_like::channels {
 namespace {
 
-constexpr size_t kChunkBytes = size_t{1} << 20;
+constexpr size_t kXthChunkBytes = size_t{1} << 20;
 
 class XthChannel final : public Channel {
  public:
   absl::StatusOr<std::unique_ptr<Lane>> OpenReceiver(
       const LaneRequest& request) override {
-    return OpenLoanReceiver(request, kChunkBytes, "");
+    return OpenLoanReceiver(request, kXthChunkBytes, "");
   }
 
   absl::StatusOr<std::unique_ptr<Lane>> OpenSender(

@@ -18,7 +18,7 @@ namespace {
 
 using cuda::CudaDeviceType;
 
-constexpr SlotRing kRing = {.slots = 4, .slot_bytes = size_t{8} << 20};
+constexpr SlotRing kIpcRing = {.slots = 4, .slot_bytes = size_t{8} << 20};
 
 // The sender leaves a token in the ring, and the receiver must read it there.
 constexpr size_t kTokenBytes = 32;
@@ -50,7 +50,7 @@ struct ExportedRing {
 absl::StatusOr<ExportedRing> ExportRing(CudaDeviceType& cuda, Device device) {
   TPL_RETURN_IF_ERROR(CheckFdsForTheDriver());
   TPL_ASSIGN_OR_RETURN(cuda::SharedMemory shared,
-                       cuda.Export(device, kRing.bytes()));
+                       cuda.Export(device, kIpcRing.bytes()));
   TPL_ASSIGN_OR_RETURN(std::string token, RandomToken());
   TPL_ASSIGN_OR_RETURN(const auto stage, OpenStage(cuda, device, kTokenBytes));
   token.copy(stage->data(), kTokenBytes);
@@ -97,7 +97,7 @@ class IpcSender final : public SlotSender {
   absl::Status Share(ExportedRing& ring) {
     stage_ = std::move(ring.stage);  // So that it is freed off the loop.
     TPL_ASSIGN_OR_RETURN(const uint64_t ticket, host_.SendFd(ring.fd.get()));
-    Offer(kRing, stage_,
+    Offer(kIpcRing, stage_,
           WireWriter()
               .Number(ticket)
               .Number(ring.mapped_bytes)

@@ -11,7 +11,7 @@ namespace {
 
 // Each end has a ring of its own, and a chunk crosses as a payload from a slot
 // to the slot of the same number. So the connection can always be read.
-constexpr SlotRing kRing = {.slots = 8, .slot_bytes = size_t{1} << 20};
+constexpr SlotRing kStagedRing = {.slots = 8, .slot_bytes = size_t{1} << 20};
 
 class StagedSender final : public SlotSender {
  public:
@@ -19,10 +19,10 @@ class StagedSender final : public SlotSender {
       : SlotSender(request, Device::Cpu()) {
     opening_ = loop_.Offload(
         [type = request.device_type, device = request.route.source] {
-          return OpenStage(*type, device, kRing.bytes());
+          return OpenStage(*type, device, kStagedRing.bytes());
         },
         [this](absl::StatusOr<std::shared_ptr<Stage>> stage) {
-          stage.ok() ? Offer(kRing, *std::move(stage), "")
+          stage.ok() ? Offer(kStagedRing, *std::move(stage), "")
                      : host_.Fail(stage.status());
         });
   }

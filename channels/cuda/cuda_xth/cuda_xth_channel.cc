@@ -9,7 +9,7 @@
 namespace tensorpipe_like::channels {
 namespace {
 
-constexpr size_t kChunkBytes = size_t{64} << 20;
+constexpr size_t kCudaXthChunkBytes = size_t{64} << 20;
 
 class CudaXthChannel final : public Channel {
  public:
@@ -23,7 +23,7 @@ class CudaXthChannel final : public Channel {
     TPL_RETURN_IF_ERROR(CheckBothAreGpus(request.route));
     // Peer access is a setting of the whole process, and so not ours to change.
     return OpenLoanReceiver(
-        request, kChunkBytes,
+        request, kCudaXthChunkBytes,
         request.route.source == request.route.target
             ? ""
             : "the driver copies through the host unless the "

@@ -26,7 +26,7 @@ constexpr size_t kDataOffset = size_t{16} << 10;
 static_assert(kSlotsOffset + AccessLog::kMaxSlots * sizeof(AccessLog::Slot) <=
               kDataOffset);
 
-constexpr size_t kAlignment = 256;
+constexpr size_t kHostAlignment = 256;
 constexpr size_t kHugePage = size_t{2} << 20;
 
 // It is quicker than a page fault on each page of a mapping.
@@ -48,7 +48,7 @@ std::shared_ptr<Storage> Storage::CreatePrivate(size_t size) {
   const bool huge = size >= kHugePage;
   void* memory = nullptr;
   if (size > kCapacity ||
-      posix_memalign(&memory, huge ? kHugePage : kAlignment, size) != 0) {
+      posix_memalign(&memory, huge ? kHugePage : kHostAlignment, size) != 0) {
     return nullptr;
   }
   // Page faults would otherwise be most of a large transfer's time.
