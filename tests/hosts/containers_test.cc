@@ -1,0 +1,227 @@
+// Peers in other namespaces: the path that a pipe takes, and what it says of
+// those that it does not.
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tests/hosts/sandbox.h"
+#include "tests/hosts/traffic.h"
+#include "tests/support/or_die.h"
+#include "tests/support/status.h"
+
+namespace tensorpipe_like::test {
+namespace {
+
+constexpr const char* kNeedsShm = "needs the shm transport";
+constexpr const char* kNoRights = "no ptrace rights";
+constexpr const char* kOutsidePids = "outside the receiver's PID namespace";
+constexpr const char* kOtherNetwork = "not in this network namespace";
+
+// A part of the reason for each refusal, or "" for a path that is taken.
+struct Refusals {
+  std::string shm = {};
+  std::string cma_by_local = {};
+  std::string cma_by_peer = {};
+};
+
+Refusals OnTcp(const std::string& reason) {
+  return {reason, kNeedsShm, kNeedsShm};
+}
+
+void ExpectChannels(const TrafficInfo& traffic, const std::string& cma_refusal,
+                    const char* gpu_channel, size_t size) {
+  BytesByChannel expected = {{cma_refusal.empty() ? "pull" : "basic", size}};
+  if (gpu_channel != nullptr) expected[gpu_channel] = size;
+  EXPECT_EQ(CarriedBytes(traffic), expected);
+  EXPECT_CONTAINS(Refusal(traffic, "cma"), cma_refusal);
+}
+
+// Each side listens once, at its `url`. Tensors go both ways on both pipes.
+void ExpectPaths(Side& side, const std::string& url, const Refusals& refusals) {
+  constexpr size_t kSize = kMiB + kBulk;  // More than a small /dev/shm holds.
+  const Context context = QuietContext();
+  PreferPulls(context);
+  bool with_gpu = CudaIsRequired();
+  const bool on_shm = refusals.shm.empty();
+  for (const auto connect : {&ConnectSides, &ConnectToPeer}) {
+    ASSERT_OK_AND_ASSIGN(const Pipe pipe, connect(side, context, url, {}));
+    EXPECT_OK(Exchange(side, pipe, TestMemory(context), kSize));
+    const char* gpu_channel = nullptr;
+    // Once is enough, as its rings are slow to make.
+    if (std::exchange(with_gpu, false)) {
+      gpu_channel = on_shm ? "cuda_ipc" : "cuda_staged";
+      EXPECT_OK(
+          Exchange(side, pipe, TestMemory(context, Device::Cuda(0)), kSize));
+    }
+    const PipeInfo info = pipe.Describe();
+    SCOPED_TRACE(info.ToString());
+    EXPECT_EQ(info.transport, on_shm ? "shm" : "tcp");
+    EXPECT_CONTAINS(Refusal(info, "shm"), refusals.shm);
+    ExpectChannels(side.is_local() ? info.received : info.sent,
+                   refusals.cma_by_local, gpu_channel, kSize);
+    ExpectChannels(side.is_local() ? info.sent : info.received,
+                   refusals.cma_by_peer, gpu_channel, kSize);
+    side.Barrier();
+  }
+}
+
+// A socket file that both sides see. Its listener removes it.
+std::string SharedSocketUrl(Side& side) {
+  if (side.is_peer()) return side.Hear() + "-peer";
+  std::string url =
+      absl::StrCat("shm://", testing::TempDir(), "tpl-hosts-", getpid());
+  side.Tell(url);
+  return url;
+}
+
+void WithPeerIn(Launcher namespaces, const SideBody& body) {
+  namespaces.insert(namespaces.begin(), "unshare");
+  RunTwoSides(body, {.peer_launcher = namespaces});
+}
+
+void ExpectPathsWithPeerIn(const Launcher& namespaces,
+                           const Refusals& refusals) {
+  InSandbox([&] {
+    WithPeerIn(namespaces,
+               [&](Side& side) { ExpectPaths(side, kAnyTcpUrl, refusals); });
+  });
+}
+
+void BecomeUser(uid_t uid) {
+  // The driver may lie where only root can read.
+  if (CudaIsRequired()) OrDie(CudaAvailability());
+  ASSERT_EQ(setresuid(uid, uid, uid), 0);
+  // A change of user resets both.
+  prctl(PR_SET_DUMPABLE, 1);
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+}
+
+// The outer side sees the inner one's processes, and has rights over them.
+TEST(Container, WithItsOwnPids) {
+  ExpectPathsWithPeerIn({"--pid", "--kill-child", "--mount-proc"},
+                        {.cma_by_peer = kOutsidePids});
+}
+
+TEST(Container, WithItsOwnUsersMappedToOurs) {
+  ExpectPathsWithPeerIn({"--map-current-user"}, {.cma_by_peer = kNoRights});
+}
+
+TEST(Container, WithOurUserUnderAnotherUid) {
+  ExpectPathsWithPeerIn({"--map-user=1000"}, {.cma_by_peer = kNoRights});
+}
+
+// To the peer, both sides and every stranger have the same uid.
+TEST(Container, WithUnmappedUsers) {
+  ExpectPathsWithPeerIn({"--user"}, OnTcp("does not map"));
+}
+
+TEST(Container, ThatIsReallyAnotherUser) {
+  InSandboxWithUsers([] {
+    WithPeerIn({"--user", "--keep-caps"}, [](Side& side) {
+      if (side.is_local()) {
+        SandboxShell(absl::StrCat("echo 0 12345 1 > /proc/",
+                                  side.peer_process().pid(), "/uid_map"));
+      }
+      side.Barrier();
+      if (side.is_peer()) BecomeUser(0);
+      ExpectPaths(side, kAnyTcpUrl, OnTcp("both ends must run as one user"));
+
+      // With no other way, the connect fails at once.
+      const Context context = QuietContext();
+      const Listener listener = OrDie(context.Listen(kAnyShmUrl));
+      side.Tell(listener.url());
+      const absl::Status status =
+          context.Connect(side.Hear(), {.wait_for_listener = true}).status();
+      EXPECT_CODE(status, kPermissionDenied);
+      EXPECT_CONTAINS(status, side.is_local() ? "uid 12345" : "does not map");
+      side.Barrier();
+    });
+  });
+}
+
+TEST(Container, IsNotSuspectedOfTheRealUserNobody) {
+  InSandboxWithUsers([] {
+    RunTwoSides([](Side& side) {
+      uid_t nobody = 0;
+      ASSERT_TRUE(std::ifstream("/proc/sys/kernel/overflowuid") >> nobody);
+      BecomeUser(nobody);
+      side.Barrier();
+      ExpectPaths(side, kAnyTcpUrl, {});
+    });
+  });
+}
+
+TEST(Container, WithASmallDevShmOrNone) {
+  InSandbox([] {
+    WithPeerIn({"--mount"}, [](Side& side) {
+      if (side.is_peer())
+        SandboxShell("mount -t tmpfs -o size=1M none /dev/shm");
+      ExpectPaths(side, kAnyTcpUrl, {});
+      if (side.is_peer()) {
+        SandboxShell("mount -t tmpfs -o ro none /dev");
+        EXPECT_FALSE(std::filesystem::exists("/dev/shm"));
+      }
+      ExpectPaths(side, kAnyTcpUrl, {});
+    });
+  });
+}
+
+TEST(Container, WithItsOwnNetwork) {
+  InSandbox([] {
+    WithPeerIn({"--net"}, [](Side& side) {
+      ExpectPaths(side, JoinNetworks(side), OnTcp(kOtherNetwork));
+      ExpectPaths(side, SharedSocketUrl(side), {});
+    });
+  });
+}
+
+TEST(Container, WithEverythingItsOwn) {
+  InSandbox([] {
+    WithPeerIn({"--map-root-user", "--pid", "--kill-child", "--mount-proc",
+                "--net", "--ipc", "--uts"},
+               [](Side& side) {
+                 const std::string url = JoinNetworks(side);
+                 if (side.is_peer()) SandboxShell("mount -t tmpfs none /dev");
+                 ExpectPaths(side, url, OnTcp(kOtherNetwork));
+                 ExpectPaths(side, SharedSocketUrl(side),
+                             {.cma_by_peer = kOutsidePids});
+               });
+  });
+}
+
+TEST(Container, WithABrokenDriverTakesOnTheCpuWhatWasMeantForItsGpu) {
+  if (!IsPeerProcess()) SKIP_WITHOUT_CUDA();
+  const std::filesystem::path folder =
+      absl::StrCat(testing::TempDir(), "tpl-hosts-driver-", getpid());
+  std::filesystem::create_directories(folder);
+  std::ofstream(folder / "libcuda.so.1") << "This is no shared library.";
+  RunTwoSides(
+      [](Side& side) {
+        const Context context = QuietContext();
+        ASSERT_OK_AND_ASSIGN(const Pipe pipe, ConnectSides(side, context));
+        const TestBuffer source =
+            TestMemory(context, Device::Cuda(0)).New(kBulk, 1);
+        EXPECT_OK(pipe.Send({.tensors = {{.view = source.view(),
+                                          .target_device = Device::Cuda(0)}}}));
+        EXPECT_EQ(CarriedBytes(pipe.Describe().sent)["cuda_staged"], kBulk);
+      },
+      [](Side& side) {
+        const Context context = QuietContext();
+        ASSERT_OK_AND_ASSIGN(const Pipe pipe, ConnectSides(side, context));
+        EXPECT_CONTAINS(pipe.Receive().status(), "libcuda.so.1");
+        ASSERT_OK_AND_ASSIGN(const Message message,
+                             pipe.Receive({.device = Device::Cpu()}));
+        EXPECT_OK(TestMemory(context).Holds(message.tensors.at(0).view, 1));
+      },
+      {.peer_environment = {{"LD_LIBRARY_PATH", folder}}});
+  std::filesystem::remove_all(folder);
+}
+
+}  // namespace
+}  // namespace tensorpipe_like::test
