@@ -1,4 +1,4 @@
-# The README's example is run, and the guide's snippets are compiled with it.
+# The README's example is run, and the other pages' snippets are compiled with it.
 function(tpl_extract_snippets output page preamble)
   set(script ${CMAKE_CURRENT_SOURCE_DIR}/extract_snippets.cmake)
   add_custom_command(OUTPUT ${output}
@@ -9,8 +9,9 @@ endfunction()
 
 tpl_extract_snippets(readme.cc README.md "")
 tpl_extract_snippets(guide.cc docs/guide.md tests/docs/guide_preamble.h)
+tpl_extract_snippets(guarantees.cc docs/guarantees.md tests/docs/guide_preamble.h)
 
-add_executable(docs_test readme.cc guide.cc)
+add_executable(docs_test readme.cc guide.cc guarantees.cc)
 tpl_target_defaults(docs_test)
 target_link_libraries(docs_test PRIVATE tensorpipe_like)
 add_test(NAME docs_test COMMAND docs_test)
