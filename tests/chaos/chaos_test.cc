@@ -69,6 +69,7 @@ class Director {
   explicit Director(const Settings& settings) : settings_(settings) {}
 
   ~Director() {
+    if (failed()) ledger_->failed.set(true);
     for (const std::unique_ptr<test::Peer>& worker : workers_) {
       if (worker == nullptr) continue;
       failed() ? worker->process().Kill() : worker->side().Tell("");

@@ -18,6 +18,7 @@ Shared<int64_t>& Ledger::tally(std::string_view name) {
 }
 
 void Ledger::Fail(const std::string& what) {
+  if (failed.get()) return;  // What follows is mostly its consequence.
   std::fprintf(stderr, "Failure: %s\n", what.c_str());
   failed.set(true);
 }

@@ -106,7 +106,7 @@ ContextOptions PlanContext(const RoundPlan& round, int worker, int node) {
       .name = absl::StrFormat("worker %d node %d", worker, node),
       .progress =
           random.OneIn(3) ? Progress::kManual : Progress::kBackgroundThread,
-      .eager_bytes = random.Pick<size_t>({0, kKiB, 64 * kKiB, 64 * kKiB, kMiB}),
+      .eager_bytes = random.Pick<size_t>({0, kKiB, 64 * kKiB, kMiB, 16 * kMiB}),
       .credit_bytes = random.Pick<size_t>({1, 4 * kKiB, 256 * kKiB, 4 * kMiB}),
       .linger = random.OneIn(3) ? random.Delay() : absl::InfiniteDuration(),
       .spin = absl::Microseconds(random.Pick({0, 50, 1000}))};
