@@ -64,7 +64,7 @@ class Worker {
       std::list<std::jthread> threads;
       for (End& end : ends) threads.emplace_back(&End::Run, &end);
       // So that a hang can be understood when the watchdog ends it.
-      alarms.After(absl::Seconds(10), [&ends] {
+      alarms.After(absl::Minutes(1), [&ends] {
         for (End& end : ends) end.ReportIfOpen();
       });
       if (destroys) DestroyContext(plan);
