@@ -7,6 +7,4 @@ tpl_add_test(crowds_test NO_MAIN
   FILTER -*LongCrowd*)
 
 # It starts 512 processes.
-add_test(NAME crowds_long_test COMMAND crowds_test --gtest_filter=*LongCrowd*)
-set_tests_properties(crowds_long_test PROPERTIES
-  ENVIRONMENT "${TPL_TEST_ENVIRONMENT}" LABELS long RUN_SERIAL ON TIMEOUT 900)
+tpl_add_long_test(crowds_long_test crowds_test *LongCrowd*)
