@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 #include "tests/support/or_die.h"
 #include "tests/support/pattern.h"
@@ -148,12 +147,12 @@ absl::Status Payload::Check(int id, const Message& message,
                              .metadata = tensor.metadata,
                              .target_device = tensor.view.device});
   }
-  TPL_RETURN_IF_ERROR(Check(id, found));
+  absl::Status status = Check(id, found);
   for (size_t i = 0; i < message.tensors.size(); ++i) {
     const TensorView& view = message.tensors[i].view;
-    TPL_RETURN_IF_ERROR(memory.On(view.device).Holds(view, PatternOf(id, i)));
+    status.Update(memory.On(view.device).Holds(view, PatternOf(id, i)));
   }
-  return absl::OkStatus();
+  return status;
 }
 
 absl::Status Payload::Check(int id, const Receipt& receipt,
@@ -162,14 +161,15 @@ absl::Status Payload::Check(int id, const Receipt& receipt,
   if (planned.size() != targets.memory.size()) return Wrong(id, "tensors");
   std::vector<std::string> metadata = receipt.tensor_metadata;
   metadata.resize(planned.size());
+  absl::Status status;
   for (size_t i = 0; i < planned.size(); ++i) {
     if (planned[i].byte_size != targets.memory[i].size()) {
       return Wrong(id, "sizes");
     }
     if (planned[i].metadata != metadata[i]) return Wrong(id, "metadata");
-    TPL_RETURN_IF_ERROR(targets.memory[i].Holds(PatternOf(id, i)));
+    status.Update(targets.memory[i].Holds(PatternOf(id, i)));
   }
-  return absl::OkStatus();
+  return status;
 }
 
 }  // namespace tensorpipe_like::chaos

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "tensorpipe_like/status_macros.h"
 #include "tests/support/connect.h"
 #include "tests/support/pattern.h"
 #include "tests/support/watchdog.h"
@@ -60,11 +59,12 @@ absl::Status SendNumber(const Pipe& pipe, int number) {
 
 absl::StatusOr<int> ReceiveNumber(const Pipe& pipe) {
   std::string bytes(kNumberBytes, '\0');
-  TPL_ASSIGN_OR_RETURN(const Receipt receipt,
-                       pipe.ReceiveInto({{.view = TensorView::Bytes(
-                                              bytes.data(), bytes.size())}}));
-  const int number = std::atoi(receipt.metadata.c_str());
-  TPL_RETURN_IF_ERROR(CheckPattern(bytes.data(), bytes.size(), number));
+  const absl::StatusOr<Receipt> receipt = pipe.ReceiveInto(
+      {{.view = TensorView::Bytes(bytes.data(), bytes.size())}});
+  if (!receipt.ok()) return receipt.status();
+  const int number = std::atoi(receipt->metadata.c_str());
+  const absl::Status intact = CheckPattern(bytes.data(), bytes.size(), number);
+  if (!intact.ok()) return intact;
   return number;
 }
 
