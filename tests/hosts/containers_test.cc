@@ -82,7 +82,7 @@ std::string SharedSocketUrl(Side& side) {
 
 void WithPeerIn(Launcher namespaces, const SideBody& body) {
   namespaces.insert(namespaces.begin(), "unshare");
-  RunTwoSides(body, {.peer_launcher = namespaces});
+  RunTwoSides(body, TwoSidesOptions{.peer_launcher = namespaces});
 }
 
 void ExpectPathsWithPeerIn(const Launcher& namespaces,

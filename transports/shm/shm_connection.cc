@@ -113,7 +113,7 @@ class ShmConnection final : public Connection {
   absl::Status ShareRings() {
     TPL_ASSIGN_OR_RETURN(const UniqueFd file, CreateRingFile());
     TPL_RETURN_IF_ERROR(Map(file));
-    const absl::Status sent = socket_.SendFd(file.get()).status();
+    absl::Status sent = socket_.SendFd(file.get()).status();
     // A listener that has hung up already may have said why.
     if (!sent.ok()) TPL_RETURN_IF_ERROR(socket_.Drain());
     return sent;
