@@ -18,6 +18,8 @@ endif()
 if(TPL_SANITIZE)
   add_compile_options(-fsanitize=${TPL_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
+  # That check opens a pipe, and so misfires in tests that run out of descriptors.
+  add_compile_options(-fno-sanitize=vptr)
   add_link_options(-fsanitize=${TPL_SANITIZE})
 endif()
 

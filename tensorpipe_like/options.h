@@ -38,9 +38,10 @@ enum class LogLevel {
   kOff,
 };
 
-// Called on any thread, one call at a time, while the context is locked, so it
-// must be quick. The context's handles are inert inside it: their calls fail
-// with kFailedPrecondition or do nothing.
+// Called one line at a time, a little after the event, on a thread of the
+// context's own. It may block, and call the library. Lines are dropped, and
+// counted, while 4,096 are waiting for it. Closing the context waits briefly
+// for those, and then for the sink to return; it is not called afterwards.
 using LogSink = std::function<void(LogLevel level, std::string_view line)>;
 
 struct ContextOptions {

@@ -29,7 +29,8 @@ class IncomingMessage;
 // stream.
 //
 // Order: sends complete in the order of their submission, and so do receives,
-// except that a cancelled or timed-out one may complete early.
+// except that one that is cancelled, times out or finds no memory may complete
+// early.
 //
 // Thread-safety: the const methods may be called from any threads at once.
 //

@@ -28,6 +28,7 @@ class FenceQueue {
 
   // For a lane's destructor: blocks if copies are still running.
   void Settle() {
+    for (const auto& each : waiting_) each.first->Await().IgnoreError();
     if (last_ != nullptr) last_->Await().IgnoreError();
   }
 

@@ -283,11 +283,13 @@ void Session::Tick(absl::Duration elapsed) {
   link_.Wake();
   FrameStream& stream = *link_.stream;
 
+  // After its last frame a peer is silent, and shows life by reading.
+  const uint64_t heard =
+      peer_ended_ ? stream.bytes_moved() : stream.reader.bytes_read();
   // It fell silent up to one period before this was first seen. Another half
   // makes up for late timers, so that the verdict comes within the timeout.
   const absl::Duration time_left =
-      peer_timeout_ - 3 * tick_period_ / 2 -
-      reads_.Observe(stream.reader.bytes_read(), elapsed);
+      peer_timeout_ - 3 * tick_period_ / 2 - reads_.Observe(heard, elapsed);
   if (time_left <= absl::ZeroDuration()) {
     return Disconnect(Error(absl::StatusCode::kUnavailable, Cause::kPeerSilent,
                             absl::StrCat("the peer has been silent for ",

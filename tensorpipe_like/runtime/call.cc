@@ -57,7 +57,7 @@ void Call::Launch(const std::shared_ptr<Call>& call, const Limits& limits) {
 }
 
 void Call::Cancel() {
-  if (engine_.inert()) return;
+  if (engine_.forked()) return;
   const std::lock_guard lock(engine_);
   if (completed_) return;
   if (started_) {
@@ -68,7 +68,7 @@ void Call::Cancel() {
 }
 
 bool Call::WaitFor(absl::Duration timeout) {
-  if (engine_.inert()) return engine_.forked();
+  if (engine_.forked()) return true;
   const std::lock_guard lock(engine_);
   if (DoneLocked()) return true;
   return engine_.MayBlock() &&
@@ -76,12 +76,12 @@ bool Call::WaitFor(absl::Duration timeout) {
 }
 
 absl::Status Call::Wait() {
-  if (engine_.inert()) return engine_.WhyInert();
+  if (engine_.forked()) return ForkError();
   return WaitFor(absl::InfiniteDuration()) ? status_ : BlockedInCallback();
 }
 
 bool Call::done() {
-  if (engine_.inert()) return engine_.forked();
+  if (engine_.forked()) return true;
   const std::lock_guard lock(engine_);
   return DoneLocked();
 }

@@ -34,7 +34,7 @@ Context& Context::operator=(Context&& other) noexcept {
 }
 
 Context::~Context() {
-  if (state_ != nullptr && !state_->engine().inert()) state_->Abandon();
+  if (state_ != nullptr && !state_->engine().forked()) state_->Abandon();
 }
 
 absl::StatusOr<Listener> Context::Listen(std::string_view url,

@@ -63,12 +63,6 @@ Engine::Engine(const ContextOptions& options)
       loop_(options),
       polled_later_(manual_) {}
 
-absl::Status Engine::WhyInert() const {
-  if (forked()) return ForkError();
-  return PlainError(absl::StatusCode::kFailedPrecondition,
-                    "a log sink must not call its own context");
-}
-
 void Engine::unlock() {
   if (loop_.needs_step()) {
     (driver_flag_ != nullptr ? driver_bell_ : owner_bell_).Ring();
@@ -374,6 +368,7 @@ void Engine::Stop(Clock::duration patience, bool polled_later) {
     if (thread.joinable()) in_callback ? thread.detach() : thread.join();
   }
   if (workers != nullptr) workers->Stop(Clock::now() + patience);
+  loop_.logger().Stop(Clock::now() + patience, in_callback);
 }
 
 }  // namespace tensorpipe_like::runtime

@@ -42,11 +42,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void lock() { mutex_.lock(); }
   void unlock();
 
-  // These need no lock. Handles are inert where it must not be taken: in a
-  // child of fork(), and inside the log sink.
+  // These need no lock. A child of fork() must not take it.
   bool forked() const { return fork_detector_.forked(); }
-  bool inert() const { return forked() || loop_.InLogSink(); }
-  absl::Status WhyInert() const;
   bool manual() const { return manual_; }
 
   Loop& loop() { return loop_; }

@@ -39,8 +39,7 @@ inline absl::Status ForkError() {
 template <typename State>
 absl::Status CheckHandle(const std::shared_ptr<State>& state) {
   if (state == nullptr) return EmptyHandleError();
-  return state->engine().inert() ? state->engine().WhyInert()
-                                 : absl::OkStatus();
+  return state->engine().forked() ? ForkError() : absl::OkStatus();
 }
 
 struct Handles {

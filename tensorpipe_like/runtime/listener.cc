@@ -32,7 +32,7 @@ Operation Listener::AsyncAccept(const AcceptOptions& options,
 }
 
 void Listener::Close() const {
-  if (state_ == nullptr || state_->engine().inert()) return;
+  if (state_ == nullptr || state_->engine().forked()) return;
   const std::lock_guard lock(state_->engine());
   state_->StopConnecting();
 }

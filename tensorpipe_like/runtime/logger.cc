@@ -1,12 +1,10 @@
 #include "tensorpipe_like/runtime/logger.h"
 
-#include <pthread.h>
+#include <unistd.h>
 
 #include <array>
-#include <cerrno>
-#include <csignal>
-#include <cstdio>
 #include <cstdlib>
+#include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -19,24 +17,7 @@ namespace {
 // By the values of LogLevel.
 constexpr std::array kLevelNames = {"debug", "info", "warning", "off"};
 
-// Standard error may be a pipe whose reader has gone, and that must not end the
-// program.
-void PrintLine(const std::string& name, LogLevel level, std::string_view line) {
-  sigset_t broken_pipe;
-  sigemptyset(&broken_pipe);
-  sigaddset(&broken_pipe, SIGPIPE);
-  sigset_t previous;
-  pthread_sigmask(SIG_BLOCK, &broken_pipe, &previous);
-  const int printed =
-      std::fprintf(stderr, "tensorpipe_like [%s] %s: %.*s\n", name.c_str(),
-                   kLevelNames[static_cast<size_t>(level)],
-                   static_cast<int>(line.size()), line.data());
-  if (printed < 0 && errno == EPIPE && sigismember(&previous, SIGPIPE) == 0) {
-    const timespec no_wait = {};
-    sigtimedwait(&broken_pipe, nullptr, &no_wait);
-  }
-  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
-}
+constexpr size_t kMaxWaitingLines = 4096;
 
 }  // namespace
 
@@ -52,12 +33,73 @@ absl::StatusOr<LogLevel> LogLevelFromEnvironment() {
       "TPL_LOG_LEVEL is ", Quote(value), ": use debug, info, warning or off"));
 }
 
-void Logger::Log(LogLevel level, std::string_view line) {
+void Logger::Log(LogLevel level, std::string_view text) {
   if (level < level_ || level >= LogLevel::kOff) return;
-  if (!sink_) return PrintLine(name_, level, line);
-  logging_.store(std::this_thread::get_id(), std::memory_order_relaxed);
-  CatchExceptions([&] { sink_(level, line); }).IgnoreError();
-  logging_.store({}, std::memory_order_relaxed);
+  const std::lock_guard lock(mutex_);
+  if (stopping_) return;
+  const bool queued = lines_.size() < kMaxWaitingLines && HadMemoryFor([&] {
+                        lines_.push_back({level, std::string(text)});
+                      });
+  if (!queued) ++dropped_;
+  changed_.notify_all();
+  if (thread_.joinable()) return;
+  // If it cannot be started now, the lines wait for the next.
+  HadMemoryFor([this] {
+    auto thread = StartThread(
+        "tpl-log", [self = shared_from_this()] { self->WriteLines(); });
+    if (thread.ok()) thread_ = *std::move(thread);
+    writer_ = thread_.get_id();
+  });
+}
+
+void Logger::Stop(Time deadline, bool in_callback) {
+  std::unique_lock lock(mutex_);
+  stopping_ = true;
+  changed_.notify_all();
+  const bool in_sink = writer_ == std::this_thread::get_id();
+  const auto ended = [this] { return writer_ == std::thread::id(); };
+  if (!in_sink) changed_.wait_until(lock, deadline, ended);
+  lines_.clear();
+  dropped_ = 0;
+  if (sink_ && !in_sink && !in_callback) changed_.wait(lock, ended);
+  if (thread_.joinable()) ended() ? thread_.join() : thread_.detach();
+}
+
+void Logger::WriteLines() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    changed_.wait(
+        lock, [this] { return !lines_.empty() || dropped_ > 0 || stopping_; });
+    if (!lines_.empty()) {
+      const Line line = std::move(lines_.front());
+      lines_.pop_front();
+      lock.unlock();
+      Write(line.level, line.text);
+    } else if (const size_t dropped = std::exchange(dropped_, 0)) {
+      lock.unlock();
+      HadMemoryFor([&] {
+        Write(LogLevel::kWarning,
+              absl::StrCat("the log fell behind, and lost lines: ", dropped));
+      });
+    } else {
+      break;
+    }
+    lock.lock();
+  }
+  writer_ = {};
+  changed_.notify_all();
+}
+
+void Logger::Write(LogLevel level, std::string_view text) const {
+  CatchExceptions([&] {
+    if (sink_) return sink_(level, text);
+    // Not through stdio, whose lock a stuck write would keep from the program.
+    const std::string line = absl::StrCat(
+        "tensorpipe_like [", name_, "] ",
+        kLevelNames[static_cast<size_t>(level)], ": ", std::string(text), "\n");
+    [[maybe_unused]] const ssize_t written =
+        write(STDERR_FILENO, line.data(), line.size());
+  }).IgnoreError();
 }
 
 }  // namespace tensorpipe_like::runtime

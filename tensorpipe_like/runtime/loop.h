@@ -58,8 +58,9 @@ class Loop final : public EventLoop {
   // passed.
   Time LendTo(const PollerWatch* poller);
 
-  // Where this thread is. The first needs no lock.
-  bool InLogSink() const { return logger_.InSink(); }
+  // Needs no lock.
+  Logger& logger() const { return *logger_; }
+
   bool OnHelperThread() const {
     return workers_ != nullptr && workers_->IsCurrent();
   }
@@ -79,7 +80,7 @@ class Loop final : public EventLoop {
       absl::AnyInvocable<void(absl::Status)> callback) override;
   void Dispose(std::shared_ptr<void> object) override;
   void Log(LogLevel level, std::string_view line) override {
-    logger_.Log(level, line);
+    logger_->Log(level, line);
   }
 
  private:
@@ -96,7 +97,7 @@ class Loop final : public EventLoop {
   void DeliverJobs();
 
   const Clock::duration spin_;
-  Logger logger_;
+  const std::shared_ptr<Logger> logger_;
 
   std::unique_ptr<IoLoop> io_;
   std::shared_ptr<WorkerPool> workers_;

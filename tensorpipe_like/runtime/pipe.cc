@@ -27,7 +27,7 @@ Pipe& Pipe::operator=(Pipe&& other) noexcept {
 }
 
 Pipe::~Pipe() {
-  if (state_ == nullptr || state_->engine().inert()) return;
+  if (state_ == nullptr || state_->engine().forked()) return;
   const std::lock_guard lock(state_->engine());
   state_->Linger();
 }
@@ -167,7 +167,7 @@ Operation IncomingMessage::AsyncReceiveInto(
 }
 
 void IncomingMessage::Discard() const {
-  if (pipe_ == nullptr || pipe_->engine().inert()) return;
+  if (pipe_ == nullptr || pipe_->engine().forked()) return;
   const std::lock_guard lock(pipe_->engine());
   pipe_->session().Discard(id_);
 }

@@ -37,7 +37,7 @@ bool PipeState::TrySend(const Message& message) {
   bool plain = false;
   HadMemoryFor(
       [&] { plain = PreparePlainSend(message, options().eager_bytes, frame); });
-  if (!plain || engine().inert()) return false;
+  if (!plain || engine().forked()) return false;
   const std::lock_guard lock(engine());
   return engine().MayBlock() && session_.TrySend(frame);
 }
@@ -49,7 +49,7 @@ bool PipeState::TryReceiveInto(const std::vector<Tensor>& targets,
   HadMemoryFor([&] {
     plain = PreparePlainReceive(targets, kShortReceiveBytes, expected);
   });
-  if (!plain || engine().inert()) return false;
+  if (!plain || engine().forked()) return false;
   const std::lock_guard lock(engine());
   const Time end = engine().SoloSpinEnd(session_.poller());
   int tries = 0;

@@ -295,7 +295,7 @@ TEST(Listener, OutlivesGarbage) {
     stranger.AwaitHangUp();
   }
   EXPECT_OK(Deliver(link.client, link.server));
-  EXPECT_GT(warnings, 0);
+  WaitUntil([&] { return warnings > 0; });
   ASSERT_OK_AND_ASSIGN(const Pipe client,
                        link.client_context.Connect(link.listener.url()));
   ASSERT_OK_AND_ASSIGN(const Pipe server, link.listener.Accept());

@@ -1,4 +1,5 @@
 // What a program can see of a pipe: its counters and its log.
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <array>
@@ -142,20 +143,35 @@ TEST(Log, AnUnknownLevelIsAnError) {
   });
 }
 
-TEST(Log, AStandardErrorThatNobodyReadsRaisesNoSignal) {
-  RunWithLogLevel("debug", [] {
-    std::signal(SIGPIPE, SIG_DFL);
-    std::array<int, 2> ends = {};
-    ASSERT_EQ(pipe(ends.data()), 0);
-    close(ends[0]);
-    const UniqueFd saved(dup(STDERR_FILENO));
-    dup2(UniqueFd(ends[1]).get(), STDERR_FILENO);
-    // Under manual progress the lines are written on this thread.
-    const absl::Status status =
-        Link(NewContext({.progress = Progress::kManual})).Connect();
-    dup2(saved.get(), STDERR_FILENO);
-    EXPECT_OK(status);
-  });
+// Logs to a pipe that is full, or whose reader has gone.
+void LogToAPipe(bool broken) {
+  std::signal(SIGPIPE, SIG_DFL);
+  std::array<int, 2> ends = {};
+  ASSERT_EQ(pipe(ends.data()), 0);
+  UniqueFd reader(ends[0]);
+  const UniqueFd writer(ends[1]);
+  const std::string filling(fcntl(writer.get(), F_GETPIPE_SZ), 'x');
+  ASSERT_GT(write(writer.get(), filling.data(), filling.size()), 0);
+  if (broken) reader = {};
+  const UniqueFd saved(dup(STDERR_FILENO));
+  dup2(writer.get(), STDERR_FILENO);
+  absl::Status status;
+  {
+    Link link(NewContext({.progress = Progress::kManual, .linger = kBriefly}),
+              NewContext({.log_level = LogLevel::kOff}));
+    status = link.Connect();
+    if (status.ok()) status = link.client.Close();
+  }
+  dup2(saved.get(), STDERR_FILENO);
+  EXPECT_OK(status);
+}
+
+TEST(Log, AFullStandardErrorHoldsNothingUp) {
+  RunWithLogLevel("info", [] { LogToAPipe(/*broken=*/false); });
+}
+
+TEST(Log, ABrokenStandardErrorRaisesNoSignal) {
+  RunWithLogLevel("info", [] { LogToAPipe(/*broken=*/true); });
 }
 
 }  // namespace

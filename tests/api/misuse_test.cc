@@ -2,8 +2,8 @@
 #include <atomic>
 #include <future>
 #include <optional>
+#include <stop_token>
 #include <string>
-#include <vector>
 
 #include "tests/api/link.h"
 #include "tests/support/status.h"
@@ -41,37 +41,52 @@ TEST(LongCallback, DoesNotMakeItsContextLookDead) {
   });
 }
 
-TEST(LogSink, FindsItsContextsHandlesInert) {
+TEST(LogSink, MayCancelBlockAndDestroyItsContext) {
+  std::promise<void> ready;
+  const std::future<void> is_ready = ready.get_future();
+  // The sink is still inside set_value() when the test ends.
+  const auto meddled = std::make_shared<std::promise<void>>();
+  std::stop_source stop;
   std::optional<Link> link;
-  std::vector<absl::Status> results;
-  std::atomic<bool> meddling = false;
-  Operation pending;
-  const auto meddle = [&](LogLevel /*level*/, std::string_view /*line*/) {
-    if (!meddling.exchange(false)) return;
-    pending.Cancel();
-    link->client.Abort();
-    link->listener = {};
-    EXPECT_FALSE(pending.done());
-    results = {link->client.Describe().state,
-               link->client.Send({}),
-               link->client.AsyncSend({}).Wait(),
-               link->client.ReceiveInto({}).status(),
-               link->client_context.Close(),
-               pending.Wait()};
+  const auto meddle = [&, meddled](LogLevel /*level*/,
+                                   std::string_view /*line*/) {
+    is_ready.wait();
+    EXPECT_OK(link->client.Describe().state);
+    const Operation receive =
+        link->client.AsyncReceiveInto({}, {.stop = stop.get_token()});
+    stop.request_stop();
+    EXPECT_CODE(receive.Wait(), kCancelled);
+    EXPECT_OK(link->client.Send(PatternMessage(kLarge)));
+    link->client_context = {};
+    meddled->set_value();
   };
+  const std::future<void> done = meddled->get_future();
   link = Connected({.log_level = LogLevel::kInfo, .log_sink = meddle});
-  pending = link->client.AsyncReceiveInto({});
-  const Listener other = OrDie(link->server_context.Listen(kAnyShmUrl));
-  meddling = true;
-  EXPECT_OK(link->client_context.Connect(other.url()));
+  ready.set_value();
+  EXPECT_OK(ReceivePattern(link->server, kLarge));
+  EXPECT_CAUSE(link->server.Receive(), kPeerClosed);
+  done.wait();
+}
 
-  ASSERT_FALSE(results.empty());
-  for (const absl::Status& result : results) {
-    EXPECT_CODE(result, kFailedPrecondition);
-    EXPECT_CONTAINS(result, "log sink");
+TEST(LogSink, ThatIsStuckHoldsUpNoPipeAndHearsWhatItMissed) {
+  std::atomic<bool> stuck = true;
+  std::string last_line;
+  const auto sink = [&](LogLevel /*level*/, std::string_view line) {
+    stuck.wait(true);
+    last_line = line;
+  };
+  const Link link = Connected({.log_sink = sink});
+  link.client.Abort();
+  Operation last;
+  for (int i = 0; i < 4200; ++i) {
+    last = link.client.AsyncSend({}, {}, [](const absl::Status&) { throw 0; });
   }
-  EXPECT_OK(link->server.Send({}));
-  EXPECT_OK(pending.Wait());
+  EXPECT_CAUSE(last.Wait(), kClosed);
+  EXPECT_OK(link.client_context.Connect(link.listener.url()));
+  stuck = false;
+  stuck.notify_all();
+  link.client_context.Close().IgnoreError();
+  EXPECT_CONTAINS(last_line, "the log fell behind, and lost lines: 10");
 }
 
 TEST(AllocatorMisuse, BlockingCallsOnItsOwnContextFail) {

@@ -455,7 +455,9 @@ TEST(Callbacks, AnExceptionIsLoggedAndDropped) {
   const Link link = Connected(
       {.log_sink = [&](LogLevel, std::string_view line) { log += line; }});
   InsideACallback(link.client, [] { throw std::runtime_error("tantrum"); });
-  InsideACallback(link.client, [&] { EXPECT_CONTAINS(log, "tantrum"); });
+  EXPECT_OK(Deliver(link.server, link.client));
+  link.client_context.Close().IgnoreError();
+  EXPECT_CONTAINS(log, "tantrum");
 }
 
 TEST(Operation, IsDoneOnceItsCallbackHasReturnedAndIsGone) {

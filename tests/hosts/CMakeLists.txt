@@ -5,6 +5,3 @@ tpl_add_test(hosts_test NO_MAIN
 if(TPL_HAVE_CUDA)
   add_dependencies(hosts_test tpl_sim_cuda)
 endif()
-# See the end of descriptors_test.cc.
-target_link_options(hosts_test PRIVATE
-  LINKER:--wrap=__ubsan_handle_dynamic_type_cache_miss_abort)

@@ -244,7 +244,7 @@ TEST(Descriptors, WithNoneATcpListenerRestsAndItsClientsWait) {
     const Listener listener = OrDie(context.Listen(kAnyTcpUrl));
     std::optional<Shortage> shortage(0);
     side.Tell(listener.url());
-    WaitUntil([&] { return absl::StrContains(log.text(), kOutOfFds); });
+    log.Await(kOutOfFds);
     constexpr absl::Duration kWhile = absl::Milliseconds(250);
     const absl::Duration before = CpuTime();
     absl::SleepFor(kWhile);
@@ -354,8 +354,3 @@ TEST(Descriptors, ForCudaIpc) {
 
 }  // namespace
 }  // namespace tensorpipe_like::test
-
-// Turns off UBSan's check of dynamic types. That opens a pipe, so without
-// descriptors it calls every object invalid, and no suppression stops it.
-// NOLINTNEXTLINE: the linker wants this name.
-extern "C" void __wrap___ubsan_handle_dynamic_type_cache_miss_abort() {}

@@ -55,7 +55,7 @@ TEST(Seccomp, PtraceDeniedAfterTheProbe) {
               (BytesByChannel{{"pull", kBulk}, {"basic", kBulk}}));
     EXPECT_CONTAINS(Refusal(denied, "pull"), "seccomp");
     if (side.is_peer()) {
-      EXPECT_CONTAINS(log.text(), "no ptrace rights");
+      log.Await("no ptrace rights");
       EXPECT_EQ(CarriedBytes(pipe.Describe().sent)["pull"], 2 * kBulk);
     }
 
@@ -128,7 +128,7 @@ TEST(Seccomp, WithoutAnyPidfdShmWorksAndSaysWhatIsLost) {
       ASSERT_OK_AND_ASSIGN(const Pipe pipe, ConnectSides(side, context));
       EXPECT_OK(Exchange(side, pipe, TestMemory(context)));
       EXPECT_EQ(pipe.Describe().transport, "shm");
-      EXPECT_CONTAINS(log.text(), "cannot watch the peer's process");
+      log.Await("cannot watch the peer's process");
       side.Barrier();
       if (side.is_peer()) return side.AwaitKill();
       side.peer_process().Kill();

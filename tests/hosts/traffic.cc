@@ -37,9 +37,11 @@ LogSink LogBook::sink() {
   };
 }
 
-std::string LogBook::text() const {
-  const std::lock_guard lock(mutex_);
-  return text_;
+void LogBook::Await(std::string_view words) const {
+  WaitUntil([&] {
+    const std::lock_guard lock(mutex_);
+    return text_.find(words) != text_.npos;
+  });
 }
 
 Context QuietContext(ContextOptions options) {

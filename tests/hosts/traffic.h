@@ -24,7 +24,9 @@ inline constexpr absl::Duration kForever = absl::Hours(1);
 class LogBook {
  public:
   LogSink sink();
-  std::string text() const;
+
+  // Lines reach the sink a little after their event.
+  void Await(std::string_view words) const;
 
  private:
   mutable std::mutex mutex_;

@@ -143,6 +143,24 @@ TEST(Session, PeersThatWereStoppedTogetherDoNotBlameEachOther) {
   EXPECT_EQ(sim.b.session->Describe().state, absl::OkStatus());
 }
 
+TEST(Session, APeerThatHasSaidItsLastIsNotSilentWhileItReads) {
+  Simulation sim;
+  sim.Settle();
+  sim.b_to_a.capacity = 10;
+  sim.a.session->Close(nullptr);
+  sim.a.stopped = true;
+  for (int i = 0; i < 10; ++i) sim.b.Send(std::string(1000, 'x'));
+  for (int second = 0; second < 200; ++second) {
+    sim.b_to_a.bytes.clear();  // As a slow link would take them.
+    sim.b_to_a.wake_writer();
+    sim.Pass(absl::Seconds(1));
+  }
+  EXPECT_EQ(CauseOf(sim.b.session->Describe().state), Cause::kPeerClosed);
+  EXPECT_TRUE(sim.b.session->connected());
+  sim.Pass(absl::Seconds(60));
+  EXPECT_FALSE(sim.b.session->connected());
+}
+
 TEST(Session, MemoryIsGivenBackOnlyWhenIdle) {
   Simulation sim;
   for (int second = 0; second < 60; ++second) {

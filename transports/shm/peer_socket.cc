@@ -155,21 +155,21 @@ absl::Status PeerSocket::Drain() {
                           ? absl::UnavailableError("the connection was closed")
                           : ErrnoError(errno, "shm"));
     }
-    for (const char byte : std::string_view(message.bytes.data(), count)) {
-      if (byte != 0 && last_words_.size() < kMaxLastWords) last_words_ += byte;
-    }
-
     int received = -1;
     const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
     if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS &&
         rights->cmsg_len == CMSG_LEN(sizeof received)) {
       std::memcpy(&received, CMSG_DATA(rights), sizeof received);
     }
+    UniqueFd owned(received);
     // One that the kernel had to drop still uses up its ticket.
-    if (received >= 0 || (message.header.msg_flags & MSG_CTRUNC) != 0) {
-      fds_.emplace_back(received);
+    if (owned.valid() || (message.header.msg_flags & MSG_CTRUNC) != 0) {
+      fds_.push_back(std::move(owned));
       ++fds_received_;
       if (fds_.size() > kMaxHeldFds) fds_.pop_front();
+    }
+    for (const char byte : std::string_view(message.bytes.data(), count)) {
+      if (byte != 0 && last_words_.size() < kMaxLastWords) last_words_ += byte;
     }
   }
   return absl::OkStatus();

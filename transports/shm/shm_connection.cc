@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/out_of_memory.h"
 #include "tensorpipe_like/status_macros.h"
 #include "transports/shm/peer_socket.h"
 #include "transports/shm/shared_rings.h"
@@ -38,8 +39,9 @@ class ShmConnection final : public Connection {
     TPL_ASSIGN_OR_RETURN(const bool connected, dial(socket_.fd()));
     if (connected) return Start();
     redial_ = loop_.After(pause, [this, dial = std::move(dial), pause] {
-      const absl::Status status =
-          StartDialling(dial, std::min(2 * pause, kLongestRedial));
+      const absl::Status status = CatchOutOfMemory([&] {
+        return StartDialling(dial, std::min(2 * pause, kLongestRedial));
+      });
       status.ok() ? wake_() : End(status);
     });
     return absl::OkStatus();
@@ -145,7 +147,13 @@ class ShmConnection final : public Connection {
     return absl::OkStatus();
   }
 
+  // Left half done, it would lose count of the descriptors.
   void DrainSocket() {
+    const absl::Status status = CatchOutOfMemory([this] { return TakeIn(); });
+    status.ok() ? wake_() : End(status);
+  }
+
+  absl::Status TakeIn() {
     absl::Status status = socket_.Drain();
     if (rings_ == nullptr && socket_.HasFd(kRingTicket)) {
       const absl::StatusOr<UniqueFd> file = socket_.TakeFd(kRingTicket);
@@ -153,7 +161,7 @@ class ShmConnection final : public Connection {
       if (!mapped.ok()) socket_.TurnAway(mapped);
       status.Update(mapped);
     }
-    status.ok() ? wake_() : End(status);
+    return status;
   }
 
   void End(const absl::Status& reason) {
