@@ -27,7 +27,7 @@ out, and measures how long the operation then takes to end. Trials alternate
 between sending and receiving, and each has new processes.
 
 It fails if the worst time misses its mark: 1 s after a kill, 100 ms after a
-cancellation or a deadline, and the peer timeout and 100 ms after a stop.
+cancellation or a deadline, and the peer timeout after a stop.
 )";
 
 constexpr absl::Duration kKillMark = absl::Seconds(1);
@@ -76,7 +76,7 @@ std::vector<Path> ChoosePaths(const Flags& flags) {
 
 absl::Duration MarkOf(Event event, const Flags& flags) {
   if (event == Event::kKill) return kKillMark;
-  return event == Event::kStop ? flags.peer_timeout + kCancelMark : kCancelMark;
+  return event == Event::kStop ? flags.peer_timeout : kCancelMark;
 }
 
 // Says whether the mark is met.

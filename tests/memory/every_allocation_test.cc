@@ -92,9 +92,9 @@ class Victim {
     if (!context.ok()) return context.status();
     const Pipe bystander = Bystander(*context);
 
-    const absl::Status status = setting_.part == Part::kTalksToItself
-                                    ? UseBothEnds(*context)
-                                    : UsePipe(*context);
+    absl::Status status = setting_.part == Part::kTalksToItself
+                              ? UseBothEnds(*context)
+                              : UsePipe(*context);
     {
       const FailingNew::Pause pause;
       EXPECT_OK(Deliver(bystander, bystander, kSmall));
