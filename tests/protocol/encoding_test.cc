@@ -160,12 +160,13 @@ TEST(Frames, SurviveAnyCuttingAndAnyWayOfWriting) {
   }
 }
 
+// Long enough for both kinds of store.
 TEST(Ring, CarriesAStreamThroughManyLaps) {
   std::mt19937 random(1);
   const auto ring = std::make_unique<shm::Ring>();
   shm::RingWriter writer(*ring);
   shm::RingReader reader(*ring);
-  std::string sent = RandomBytes(random, size_t{6} << 20);
+  std::string sent = RandomBytes(random, size_t{12} << 20);
   std::string received(sent.size(), '\0');
   const auto piece = [&random](std::string& bytes, size_t done, size_t bits) {
     const size_t size = 1 + random() % (size_t{1} << random() % bits);
@@ -184,6 +185,30 @@ TEST(Ring, CarriesAStreamThroughManyLaps) {
     }
   }
   EXPECT_TRUE(received == sent);
+}
+
+// Writes 1 GiB, and gives the share of it that was streamed. An ordinary store
+// takes `slowdown` times as long as a streamed one, and some writes are held
+// up.
+double StreamedShare(shm::StoreChooser& chooser, double slowdown) {
+  constexpr int kWrites = 1 << 14;
+  int streamed = 0;
+  for (int i = 0; i < kWrites; ++i) {
+    streamed += chooser.streams() ? 1 : 0;
+    const double micros = i % 100 == 0        ? 5000
+                          : chooser.streams() ? 3
+                                              : 3 * slowdown;
+    chooser.Record(size_t{64} << 10,
+                   std::chrono::duration<double, std::micro>(micros));
+  }
+  return static_cast<double>(streamed) / kWrites;
+}
+
+TEST(Ring, StoresBypassTheCacheOnlyWhileThatIsMuchFaster) {
+  shm::StoreChooser chooser;
+  EXPECT_LT(StreamedShare(chooser, 0.7), 0.01);
+  EXPECT_GT(StreamedShare(chooser, 9), 0.99);
+  EXPECT_LT(StreamedShare(chooser, 1.5), 0.1);
 }
 
 TEST(Ring, EachSideIsWokenOnceAndOnlyIfItWaits) {

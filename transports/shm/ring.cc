@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <chrono>
+#include <utility>
 
 #include "transports/shm/ring_copy.h"
 
@@ -17,7 +19,10 @@ constexpr size_t kSmallestCut = size_t{8} << 10;
 constexpr size_t kLargestCut = size_t{16} << 10;
 
 // A smaller write gains more from a shared cache than it can lose without one.
-constexpr size_t kStreamedBytes = size_t{16} << 10;
+constexpr size_t kLargeWriteBytes = size_t{16} << 10;
+
+// Short enough that little is lost before slow stores are noticed.
+constexpr size_t kTimedBytes = size_t{64} << 10;
 
 // What a cell takes of the bulk area. The unit is larger than an inline cell,
 // so the rest of the area is never too small to be used.
@@ -48,16 +53,35 @@ bool TakeFlag(std::atomic<uint32_t>& flag) {
 
 size_t RingWriter::Write(Segments from) {
   const size_t total = TotalSize(from);
-  const size_t cut = std::clamp(total / 8, kSmallestCut, kLargestCut);
   SegmentCursor source(from);
+  if (total < kLargeWriteBytes) {
+    return WriteCells(source, total, kSmallestCut, /*streamed=*/false);
+  }
+  size_t written = 0;
+  // A header gets a cell of its own, so that the data behind it stays aligned.
+  if (from[0].size <= kInlineBytes) {
+    written =
+        WriteCells(source, from[0].size, kSmallestCut, /*streamed=*/false);
+  }
+  const size_t cut = std::clamp(total / 8, kSmallestCut, kLargestCut);
+  for (auto start = std::chrono::steady_clock::now(); written < total;) {
+    const size_t wanted = std::min(total - written, kTimedBytes);
+    const size_t size = WriteCells(source, wanted, cut, stores_.streams());
+    written += size;
+    if (size >= kSmallestCut) {
+      const auto end = std::chrono::steady_clock::now();
+      stores_.Record(size, end - std::exchange(start, end));
+    }
+    if (size < wanted) break;
+  }
+  return written;
+}
+
+size_t RingWriter::WriteCells(SegmentCursor& source, size_t total, size_t cut,
+                              bool streamed) {
   size_t written = 0;
   while (written < total) {
-    // A header gets a cell of its own, so that the data behind it stays
-    // aligned.
-    const bool is_header =
-        written == 0 && total >= kStreamedBytes && from[0].size <= kInlineBytes;
-    const size_t size =
-        Room(is_header ? from[0].size : std::min(total - written, cut));
+    const size_t size = Room(std::min(total - written, cut));
     if (size == 0) break;
     const size_t index = cells_written_ % Ring::kCells;
     Ring::Cell& cell = ring_.cells[index];
@@ -67,7 +91,7 @@ size_t RingWriter::Write(Segments from) {
       bulk_written_ += BulkSpace(size);
       bulk_touched_ = true;
     }
-    if (total >= kStreamedBytes) {
+    if (streamed) {
       source.Take(size, [place](Segment piece, size_t offset) {
         StreamingCopy(place + offset, piece.data, piece.size);
       });

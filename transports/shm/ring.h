@@ -11,13 +11,17 @@
 #include <optional>
 
 #include "tensorpipe_like/segment.h"
+#include "transports/shm/store_chooser.h"
 
 namespace tensorpipe_like::shm {
 
 // Zeroed memory is an empty ring. The layout is part of the wire format.
 struct Ring {
   static constexpr size_t kCells = 256;
-  static constexpr size_t kBulkBytes = size_t{512} << 10;
+
+  // So large that a line has left the reader's own cache by the time that it is
+  // written again.
+  static constexpr size_t kBulkBytes = size_t{1} << 20;
 
   // A few bytes lie in the cell itself, so that they arrive with the cache line
   // that the reader polls. More are the next bytes of `bulk`.
@@ -54,6 +58,9 @@ class RingWriter {
   void Trim();
 
  private:
+  size_t WriteCells(SegmentCursor& source, size_t total, size_t cut,
+                    bool streamed);
+
   // How many bytes, up to `wanted`, the next cell can take.
   size_t Room(size_t wanted);
   size_t KnownRoom(size_t wanted) const;
@@ -66,6 +73,7 @@ class RingWriter {
   uint32_t bulk_read_ = 0;
   std::array<uint32_t, Ring::kCells> bulk_ends_ = {};  // After each cell.
   bool bulk_touched_ = false;
+  StoreChooser stores_;
 };
 
 class RingReader {

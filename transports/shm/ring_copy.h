@@ -27,13 +27,13 @@ inline void CachedCopy(char* to, const char* from, size_t size) {
   }
 }
 
-// For a source that is in no cache, and is read once. The processor's own
+// For a source that is not in this core's cache. The processor's own
 // prefetching stops at every page.
 inline void PrefetchingCopy(char* to, const char* from, size_t size) {
   constexpr size_t kAhead = 4096;
   if (size < 4 * kAhead) return CachedCopy(to, from, size);
   const auto prefetch = [from](size_t offset) {
-    __builtin_prefetch(from + offset, /*rw=*/0, /*locality=*/0);
+    __builtin_prefetch(from + offset, /*rw=*/0, /*locality=*/3);
   };
   for (size_t offset = 0; offset < kAhead; offset += kLine) prefetch(offset);
   size_t done = 0;
