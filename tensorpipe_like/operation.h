@@ -27,7 +27,8 @@ struct Handles;
 // the context's transfers and heartbeats along, except under Progress::kManual.
 //
 // Once its context is destroyed, a call fails at once, and its callback runs on
-// a short-lived thread, even under Progress::kManual.
+// a short-lived thread, even under Progress::kManual. It is dropped if no
+// thread can be had.
 //
 // A call on an empty handle, or on one inherited through fork(), has no context
 // to run its callback: the error is reported by the Operation alone. So is

@@ -41,7 +41,9 @@ enum class LogLevel {
 // Called one line at a time, a little after the event, on a thread of the
 // context's own. It may block, and call the library. Lines are dropped, and
 // counted, while 4,096 are waiting for it. Closing the context waits briefly
-// for those, and then for the sink to return; it is not called afterwards.
+// for those, and then for the sink to return; it is not called afterwards. The
+// exception is a close from inside a callback, an allocator or the sink: a sink
+// that may meet one must own what it uses.
 using LogSink = std::function<void(LogLevel level, std::string_view line)>;
 
 struct ContextOptions {
@@ -58,8 +60,8 @@ struct ContextOptions {
   // sends wait. It is exceeded by one message at most.
   size_t credit_bytes = size_t{4} << 20;
 
-  // A peer that is not heard from is given up within this time, and after at
-  // least three quarters of it. Contexts exchange
+  // A peer that falls silent is given up within this time, and after at
+  // least half of it. Contexts exchange
   // heartbeats, so one that merely does not receive is never silent. It also
   // bounds the handshake of a connecting peer.
   absl::Duration peer_timeout = absl::Seconds(60);

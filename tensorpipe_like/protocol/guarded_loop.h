@@ -63,7 +63,7 @@ class GuardedLoop final : public EventLoop {
   template <typename Callback>
   auto Guarded(Callback callback) {
     return [this, callback = std::move(callback)](auto... results) mutable {
-      Guard([&] { callback(std::move(results)...); });
+      this->Guard([&] { callback(std::move(results)...); });
     };
   }
 

@@ -166,8 +166,6 @@ void Engine::Post(std::shared_ptr<Call> call) {
   // After Stop(), an owner runs all that is due before it leaves.
   if (!has_thread_ && !polled_later_ && owner_ == std::thread::id() &&
       !CatchOutOfMemory([this] { return StartBackgroundThread(); }).ok()) {
-    loop_.Log(LogLevel::kWarning,
-              "a callback is dropped: no thread can be had");
     call->delivered_ = true;
     return;
   }

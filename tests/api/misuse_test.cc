@@ -17,13 +17,13 @@ absl::StatusOr<std::shared_ptr<void>> AllocateOnHeap(size_t size) {
 
 // The callback outlasts the peer timeout, and then a transfer to its context.
 TEST(LongCallback, DoesNotMakeItsContextLookDead) {
-  constexpr absl::Duration kPeerTimeout = absl::Seconds(1);
+  constexpr absl::Duration kPeerTimeout = absl::Seconds(3);
   RunTwoSides([&](Side& side) {
     const Context context = NewContext({.peer_timeout = kPeerTimeout});
     const Pipe pipe = OrDie(ConnectSides(side, context));
     if (side.is_local()) {
       EXPECT_OK(pipe.Send({}));
-      EXPECT_CODE(pipe.Receive({.timeout = 1.5 * kPeerTimeout}),
+      EXPECT_CODE(pipe.Receive({.timeout = 1.2 * kPeerTimeout}),
                   kDeadlineExceeded);
       EXPECT_OK(pipe.Send(PatternMessage(kLarge)));
       side.Barrier();

@@ -14,6 +14,7 @@
 
 #include "absl/time/clock.h"
 #include "tests/api/link.h"
+#include "tests/support/sanitizers.h"
 #include "tests/support/status.h"
 #include "tests/support/two_sides.h"
 
@@ -208,6 +209,9 @@ int UseAndDestroyInherited(Link& link, IncomingMessage& incoming,
 }
 
 TEST(Fork, InheritedHandlesAreInert) {
+  if (kAddressSanitizer || kThreadSanitizer) {
+    GTEST_SKIP() << "A sanitizer's allocator may stay locked in the child.";
+  }
   for (const char* transport : {"tcp", "shm"}) {
     Link link;
     ASSERT_OK(link.Connect(kAnyTcpUrl, {{transport}}));

@@ -163,7 +163,7 @@ void RunEpollLoopUntil(const Context& context, const bool& done) {
   }
 }
 
-// Without heartbeats, whose timer would cover up for a lost wake-up.
+// With the rarest ticks, since each covers up for a lost wake-up.
 Context QuietContext(Progress progress = Progress::kBackgroundThread) {
   return NewContext({.progress = progress, .peer_timeout = absl::Hours(10)});
 }

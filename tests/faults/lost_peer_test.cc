@@ -186,23 +186,29 @@ TEST_P(ProcessFaults, APeerKilledAtAnyPointIsLost) {
 }
 
 // On a busy machine the victim may be given up before it reaches its point.
-// That is a silence like any other, so the timeout can be short.
+// That is a silence like any other, so the timeout can start short. It grows
+// until the victim gets through.
 TEST_P(Faults, APeerStoppedAtAnyPointIsSilent) {
   const Path& path = GetParam();
-  const absl::Duration peer_timeout =
+  absl::Duration peer_timeout =
       absl::Milliseconds(kThreadSanitizer || kAddressSanitizer ? 120 : 40);
   RunTwoSides(
       [&](Side& side) {
-        const Survivor survivor(path, peer_timeout);
+        std::optional<Survivor> survivor;
+        Halt last;
         Sweep(101, [&](const Trial& trial) {
-          const Listener listener = survivor.ListenFor(trial);
+          if (last.fell_short()) peer_timeout *= 3;
+          if (last.fell_short() || !survivor.has_value())
+            survivor.emplace(path, peer_timeout);
+          const Listener listener = survivor->ListenFor(trial);
           Victim victim(side, path, trial, Victim::Fate::kStopped,
                         listener.url());
-          Bereaved bereaved(survivor.PartyFor(trial), path, Cause::kPeerSilent);
+          Bereaved bereaved(survivor->PartyFor(trial), path,
+                            Cause::kPeerSilent);
           trial.victim_sends ? bereaved.AcceptAndReceive(victim, listener)
                              : bereaved.ConnectAndSend(victim);
           listener.Close();
-          return bereaved.Finish(victim);
+          return last = bereaved.Finish(victim);
         });
         Dismiss(side);
       },

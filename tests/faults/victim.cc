@@ -97,7 +97,7 @@ void PlayTrial(Side& side, const Path& path, const std::string& order) {
       story = trial.victim_sends ? ConnectAndSend(party, url, WiredPolicy(path))
                                  : AcceptAndReceive(party, listener, stop);
       if (!wire->Disarm()) return;
-      halt("after its part", story.back() == "ok" || story.back() == "closed");
+      halt(kAfterItsPart, story.back() == "ok" || story.back() == "closed");
     });
     side.Hear();  // From Continue().
     may_go_on.count_down();

@@ -28,6 +28,8 @@ struct Trial {
   Point point = {};
 };
 
+inline constexpr const char* kAfterItsPart = "after its part";
+
 // Where a victim halted.
 struct Halt {
   std::string place;
@@ -35,6 +37,11 @@ struct Halt {
 
   // Whether its part went well, and was over before the point came.
   bool point_is_past_the_end = false;
+
+  // Whether its part failed before the point came.
+  bool fell_short() const {
+    return place == kAfterItsPart && !point_is_past_the_end;
+  }
 };
 
 // How each of a victim's operations ended, in order: the metadata of a message

@@ -55,6 +55,8 @@ void EchoAll(const std::shared_ptr<Pipe>& pipe, Device device) {
                      });
 }
 
+constexpr const char* kStillGoing = "still going";
+
 // The healthy side. It connects to each URL that it hears.
 void ServeEchoes(Side& side, Device device) {
   const Context context = NewContext({.log_level = LogLevel::kOff});
@@ -69,7 +71,8 @@ void ServeEchoes(Side& side, Device device) {
   });
   side.Tell(listener.url());
   for (std::string url = side.Hear(); !url.empty(); url = side.Hear()) {
-    context.AsyncConnect(url, {}, echo);
+    FeedWatchdog();
+    if (url != kStillGoing) context.AsyncConnect(url, {}, echo);
   }
   listener.Close();
 }
@@ -181,10 +184,9 @@ class Victim {
   absl::Status EchoLarge(const Pipe& pipe) {
     const Message message = {"", {large_.tensor("large"), small_.tensor()}};
     const SendOptions patient = {.timeout = absl::Hours(1)};
-    const absl::Status sent =
-        Launch([&](auto callback) {
-          return pipe.AsyncSend(message, patient, callback);
-        }).Wait();
+    absl::Status sent = Launch([&](auto callback) {
+                          return pipe.AsyncSend(message, patient, callback);
+                        }).Wait();
     if (!sent.ok()) return sent;
     auto incoming = InLibrary([&] { return pipe.ReceiveDescriptor(); });
     if (!incoming.ok()) return incoming.status();
@@ -278,6 +280,8 @@ void Sweep(Side& side, const Setting& setting, Shortage shortage,
   int failures = 0;
   for (int64_t allowed = 0; !testing::Test::HasFailure(); allowed += stride) {
     SCOPED_TRACE(allowed);
+    FeedWatchdog();
+    side.Tell(kStillGoing);
     const FailingNew failing(allowed, shortage);
     const absl::Status status = victim.Live();
     if (!FailingNew::HasFailed()) {
