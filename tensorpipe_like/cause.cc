@@ -11,10 +11,10 @@ namespace {
 constexpr const char* kPayloadKey = "tensorpipe_like/cause";
 
 // By the values of Cause. Status::ToString() shows them.
-constexpr std::array<const char*, 11> kCauseNames = {
+constexpr std::array<const char*, 12> kCauseNames = {
     "other",       "closed",      "peer closed",   "peer lost",
     "peer silent", "peer faulty", "out of memory", "mismatch",
-    "withdrawn",   "dropped",     "no path"};
+    "withdrawn",   "dropped",     "no path",       "over a limit"};
 
 }  // namespace
 

@@ -25,6 +25,10 @@ enum class Cause {
   kWithdrawn,  // kAborted: the sender cancelled the message being received.
   kDropped,    // Any code: this receive had taken a message, which is now lost.
   kNoPath,     // kFailedPrecondition: every allowed path was refused.
+
+  // kResourceExhausted: past one of this side's Limits, or the peer's. The pipe
+  // goes on, if there is one.
+  kOverLimit,
 };
 
 Cause CauseOf(const absl::Status& status);

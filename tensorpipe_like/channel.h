@@ -137,6 +137,11 @@ struct ChannelTraits {
   // landed, which saves a round trip. If such a lane fails after all, its
   // messages are dropped.
   bool sent_means_landed = false;
+
+  // Whether its data stays on this host or on the pipe's own connection, or is
+  // encrypted as well as that is. Otherwise a pipe with credentials refuses the
+  // channel: see PathPolicy::allow_unencrypted.
+  bool confidential = false;
 };
 
 class Channel {

@@ -37,7 +37,8 @@ class ContextState;
 // an empty (default-made or moved-from) context give kFailedPrecondition.
 class Context {
  public:
-  // Registers the built-in back ends. It does not initialise CUDA.
+  // Registers the built-in back ends. It does not initialise CUDA. It fails if
+  // the environment names credentials that cannot be loaded.
   static absl::StatusOr<Context> Create(const ContextOptions& options = {});
 
   Context() = default;
@@ -54,12 +55,14 @@ class Context {
   //                     empty name takes a free one.
   //   shm:///PATH       a socket file, which containers can share.
   // A malformed URL is kInvalidArgument, and an address in use kAlreadyExists.
+  // One that other hosts can reach is kFailedPrecondition without credentials.
   absl::StatusOr<Listener> Listen(std::string_view url,
                                   const ListenOptions& options = {}) const;
 
   // Completes when the paths are negotiated, without waiting for the peer's
-  // Accept(). kUnavailable if nobody listens there, and Cause::kNoPath if the
-  // two path policies cannot be met.
+  // Accept(). kUnavailable if nobody listens there, Cause::kNoPath if the
+  // two path policies cannot be met, and kUnauthenticated if either end rejects
+  // the other's credentials, or has none.
   absl::StatusOr<Pipe> Connect(std::string_view url,
                                const ConnectOptions& options = {}) const;
   Operation AsyncConnect(std::string_view url, const ConnectOptions& options,

@@ -9,6 +9,7 @@
 #define TENSORPIPE_LIKE_OPTIONS_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -19,8 +20,10 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "tensorpipe_like/credentials.h"
 #include "tensorpipe_like/device.h"
 #include "tensorpipe_like/message.h"
+#include "tensorpipe_like/peer_limits.h"
 #include "tensorpipe_like/tensor_view.h"
 
 namespace tensorpipe_like {
@@ -60,10 +63,9 @@ struct ContextOptions {
   // sends wait. It is exceeded by one message at most.
   size_t credit_bytes = size_t{4} << 20;
 
-  // A peer that falls silent is given up within this time, and after at
-  // least half of it. Contexts exchange
-  // heartbeats, so one that merely does not receive is never silent. It also
-  // bounds the handshake of a connecting peer.
+  // A peer that falls silent is given up within this time, and after at least
+  // half of it. Contexts exchange heartbeats, so one that merely does not
+  // receive is never silent.
   absl::Duration peer_timeout = absl::Seconds(60);
 
   // How long a destroyed pipe or context goes on delivering what was sent.
@@ -78,6 +80,12 @@ struct ContextOptions {
   // off), or else kWarning.
   std::optional<LogLevel> log_level = {};
   LogSink log_sink = {};  // Default: stderr.
+
+  // For all its listeners and connects. Default:
+  // Credentials::FromEnvironment().
+  std::optional<Credentials> credentials = {};
+
+  Limits limits = {};
 };
 
 // Limits a pipe's paths. The names are those of transports ("tcp", "shm") and
@@ -91,10 +99,26 @@ struct PathPolicy {
   // channels, and for CUDA channels.
   std::vector<std::string> require = {};
   std::vector<std::string> forbid = {};
+
+  // Channels that may be used with credentials although they would put tensors
+  // on a network unencrypted. None of the built-in channels would.
+  std::vector<std::string> allow_unencrypted = {};
 };
 
+// Without credentials a listener takes only loopback addresses, and over shm
+// only peers that run as the same user.
 struct ListenOptions {
   PathPolicy paths = {};
+
+  std::optional<Credentials> credentials = {};  // Default: the context's.
+
+  // For certificates only: a peer's must be valid for one of these DNS names,
+  // IP addresses or URIs. Default: any that the authorities have signed.
+  std::vector<std::string> allowed_peers = {};
+
+  // Takes any address without credentials. Whoever can reach it is then served,
+  // unencrypted. With credentials it changes nothing.
+  bool insecure = false;
 };
 
 struct ConnectOptions {
@@ -106,6 +130,13 @@ struct ConnectOptions {
   bool wait_for_listener = false;
 
   PathPolicy paths = {};
+
+  std::optional<Credentials> credentials = {};  // Default: the context's.
+
+  // For certificates only: the listener's must be valid for one of these DNS
+  // names, IP addresses or URIs, and "*" stands for any. Default: the URL's
+  // host, or any if the URL has none.
+  std::vector<std::string> allowed_peers = {};
 };
 
 struct AcceptOptions {
@@ -147,6 +178,9 @@ struct ReceiveOptions {
 
   // Default: Context::Allocate().
   Allocator allocator = {};
+
+  // Takes the place of Limits::receive_bytes.
+  std::optional<uint64_t> max_bytes = {};
 };
 
 struct CloseOptions {

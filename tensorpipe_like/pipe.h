@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "tensorpipe_like/credentials.h"
 #include "tensorpipe_like/message.h"
 #include "tensorpipe_like/operation.h"
 #include "tensorpipe_like/options.h"
@@ -94,8 +95,11 @@ class Pipe {
   // be lost, and the peer sees Cause::kPeerLost.
   void Abort() const;
 
-  // The peer's ContextOptions::name.
+  // The peer's ContextOptions::name, which it may choose freely.
   std::string peer_name() const;
+
+  // What the peer has proved of itself. Base permissions on this.
+  PeerIdentity peer_identity() const;
 
   // The chosen paths, the refused ones and why, and counters. It can be
   // printed.

@@ -11,6 +11,7 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "tensorpipe_like/credentials.h"
 #include "tensorpipe_like/device.h"
 
 namespace tensorpipe_like {
@@ -84,6 +85,9 @@ struct PipeInfo {
   // For at least this long nothing has come, not even a heartbeat. It grows in
   // steps of up to 5 s, and reaches two steps only if the peer is in trouble.
   absl::Duration peer_silence = {};
+
+  PeerIdentity peer_identity = {};
+  std::string cipher = {};  // TLS's name for it. Empty if nothing is encrypted.
 
   // Several lines for people to read. The layout may change.
   std::string ToString() const;

@@ -16,6 +16,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "tensorpipe_like/credentials.h"
 #include "tensorpipe_like/event_loop.h"
 #include "tensorpipe_like/segment.h"
 #include "tensorpipe_like/unique_fd.h"
@@ -35,6 +36,15 @@ struct ConnectionTraits {
   // Whether a Read() or Write() costs so much that it pays to copy small frames
   // together.
   bool costly_calls = true;
+
+  // Whether the kernel vouches that only this user's processes can read or
+  // write the stream. If both ends say so, it is authenticated but not
+  // encrypted.
+  bool same_user = false;
+
+  // Set by the library, which puts TLS around a transport's connection.
+  PeerIdentity peer_identity = {};
+  std::string cipher = {};
 };
 
 // A byte stream. Destroying it closes it.
@@ -42,7 +52,7 @@ class Connection {
  public:
   virtual ~Connection() = default;
 
-  // The peer's address and pid may change until the first bytes have been read.
+  // They may change until the first bytes have been read.
   virtual const ConnectionTraits& traits() const = 0;
 
   // `wake` only schedules work, and may be called at any time on the loop.
@@ -89,11 +99,16 @@ struct ListenRequest {
   EventLoop& loop;
   std::string address;
   std::function<void(std::unique_ptr<Connection>)> on_connection;
+
+  // The peers must prove themselves by TLS, so a transport that would otherwise
+  // take only its own user may take others.
+  bool authenticated = false;
 };
 
 struct ConnectRequest {
   EventLoop& loop;
   std::string address;
+  bool authenticated = false;  // As for ListenRequest.
 };
 
 // An address is the part of a URL after "://". kInvalidArgument means that it
@@ -111,6 +126,17 @@ class Transport {
   virtual absl::StatusOr<std::vector<std::string>> Lookup(
       std::string_view address) const {
     return std::vector<std::string>{std::string(address)};
+  }
+
+  // Whether only this host can reach a listener at an address that needs no
+  // lookup. Any other takes credentials or ListenOptions::insecure. A malformed
+  // address should count as local, so that Listen() says what is wrong with it.
+  virtual bool IsLocal(std::string_view /*address*/) const { return false; }
+
+  // The name or IP address that the listener's certificate must be valid for.
+  virtual std::optional<std::string> HostOf(
+      std::string_view /*address*/) const {
+    return std::nullopt;
   }
 
   virtual absl::StatusOr<std::unique_ptr<Acceptor>> Listen(

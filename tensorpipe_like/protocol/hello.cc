@@ -1,6 +1,7 @@
 #include "tensorpipe_like/protocol/hello.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "absl/strings/str_cat.h"
@@ -22,9 +23,42 @@ enum Tag : uint64_t {
   kToken = 10,
   kRefused = 12,
   kRefusal = 14,
+  kMessageLimits = 16,
+  kHandshakeTimeMs = 18,
 };
 
 constexpr uint64_t kMaxNumber = std::numeric_limits<uint32_t>::max();
+
+// A refusal keeps its meaning only where the other end can act on that. So a
+// peer cannot, say, make a connect look cancelled.
+struct RefusalKind {
+  absl::StatusCode code;
+  Cause cause;
+};
+constexpr std::array<RefusalKind, 3> kRefusalKinds = {{
+    {absl::StatusCode::kFailedPrecondition, Cause::kOther},
+    {absl::StatusCode::kUnauthenticated, Cause::kOther},
+    {absl::StatusCode::kResourceExhausted, Cause::kOverLimit},
+}};
+
+size_t KindOf(const absl::Status& refusal) {
+  for (size_t i = 0; i < kRefusalKinds.size(); ++i) {
+    const auto [code, cause] = kRefusalKinds[i];
+    if (refusal.code() == code && CauseOf(refusal) == cause) return i;
+  }
+  return 0;
+}
+
+absl::Status DecodeRefusal(WireReader& value) {
+  const uint64_t kind = value.Number();
+  const auto [code, cause] =
+      kRefusalKinds[kind < kRefusalKinds.size() ? kind : 0];
+  return MakeError(code, cause, Printable(value.Bytes()));
+}
+
+absl::Duration DecodeTime(WireReader& value) {
+  return absl::Milliseconds(std::min(value.Number(), kMaxNumber));
+}
 
 // False for a tag that this version does not know.
 bool DecodeField(uint64_t tag, WireReader& value, Hello& hello) {
@@ -40,8 +74,15 @@ bool DecodeField(uint64_t tag, WireReader& value, Hello& hello) {
       hello.credit_bytes = std::max<uint64_t>(value.Number(), 1);
       return true;
     case kPeerTimeoutMs:
-      hello.peer_timeout =
-          absl::Milliseconds(std::min(value.Number(), kMaxNumber));
+      hello.peer_timeout = DecodeTime(value);
+      return true;
+    case kMessageLimits:
+      hello.descriptor_bytes =
+          std::min<uint64_t>(value.Number(), kMaxBodyBytes);
+      hello.tensors = std::min<uint64_t>(value.Number(), kMaxTensors);
+      return true;
+    case kHandshakeTimeMs:
+      hello.handshake_time = DecodeTime(value);
       return true;
     case kOffer:
       hello.offers.push_back(
@@ -55,7 +96,7 @@ bool DecodeField(uint64_t tag, WireReader& value, Hello& hello) {
           {Printable(value.Bytes()), Printable(value.Bytes())});
       return true;
     case kRefusal:
-      hello.refusal = Printable(value.Rest());
+      hello.refusal = DecodeRefusal(value);
       return true;
     default:
       return false;
@@ -75,10 +116,14 @@ std::string EncodeHello(const Hello& hello) {
                        .view());
   field(kName, hello.name);
   field(kCreditBytes, WireWriter().Number(hello.credit_bytes).view());
-  if (hello.peer_timeout != absl::InfiniteDuration()) {
-    const int64_t milliseconds = absl::ToInt64Milliseconds(hello.peer_timeout);
-    field(kPeerTimeoutMs, WireWriter().Number(milliseconds).view());
-  }
+  const auto time_field = [&field](Tag tag, absl::Duration time) {
+    if (time == absl::InfiniteDuration()) return;
+    field(tag, WireWriter().Number(absl::ToInt64Milliseconds(time)).view());
+  };
+  time_field(kPeerTimeoutMs, hello.peer_timeout);
+  time_field(kHandshakeTimeMs, hello.handshake_time);
+  field(kMessageLimits,
+        WireWriter().Number(hello.descriptor_bytes, hello.tensors).view());
   for (const auto& [name, address] : hello.offers) {
     field(kOffer, WireWriter().Bytes(name).Bytes(address).view());
   }
@@ -86,7 +131,12 @@ std::string EncodeHello(const Hello& hello) {
   for (const auto& [name, reason] : hello.refused) {
     field(kRefused, WireWriter().Bytes(name).Bytes(reason).view());
   }
-  field(kRefusal, hello.refusal);
+  if (!hello.refusal.ok()) {
+    field(kRefusal, WireWriter()
+                        .Number(KindOf(hello.refusal))
+                        .Bytes(ViewOf(hello.refusal))
+                        .view());
+  }
   return std::string(out.view());
 }
 
@@ -109,8 +159,8 @@ absl::StatusOr<Hello> DecodeHello(std::string_view body) {
 }
 
 absl::Status RefusalError(const Hello& listener) {
-  return absl::FailedPreconditionError("the listener refused: " +
-                                       listener.refusal);
+  if (listener.refusal.ok()) return MalformedFrame(FrameType::kHello);
+  return Annotate(listener.refusal, "the listener refused");
 }
 
 absl::StatusOr<uint32_t> CommonVersion(const Hello& peer) {

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "tensorpipe_like/pipe_info.h"
+#include "tensorpipe_like/protocol/frame.h"
 
 namespace tensorpipe_like::protocol {
 
@@ -29,6 +30,14 @@ struct Hello {
   std::string name = {};
   uint64_t credit_bytes = 1;
   absl::Duration peer_timeout = absl::InfiniteDuration();
+
+  // What its writer takes in one message.
+  uint64_t descriptor_bytes = kMaxBodyBytes;
+  uint64_t tensors = kMaxTensors;
+
+  // In an answer: how long the listener gives the whole handshake.
+  absl::Duration handshake_time = absl::InfiniteDuration();
+
   std::vector<TransportOffer> offers = {};
 
   // In an answer it goes with the offers, and the connector repeats it in its
@@ -37,8 +46,8 @@ struct Hello {
 
   std::vector<RefusedTransport> refused = {};
 
-  // If not empty, why the handshake ends here.
-  std::string refusal = {};
+  // If not OK, why the handshake ends here.
+  absl::Status refusal = {};
 };
 
 std::string EncodeHello(const Hello& hello);

@@ -45,7 +45,9 @@ Session::Session(EventLoop& loop, DeviceCopier& copier, Agreement agreement,
             .peer_address = link_.stream->traits.peer_address,
             .wire_version = agreement.version,
             .transport = agreement.transport,
-            .refused_transports = agreement.refused_transports},
+            .refused_transports = agreement.refused_transports,
+            .peer_identity = link_.stream->traits.peer_identity,
+            .cipher = link_.stream->traits.cipher},
       callbacks_(std::move(callbacks)),
       sender_(link_, agreement.peer.credit_bytes),
       receiver_(link_, agreement.own.credit_bytes),
@@ -146,7 +148,8 @@ bool Session::ReadAndAdvance() {
     sender_.Advance();
     receiver_.Advance();
     if (callbacks_.on_open) AdvanceOpening();
-    Disconnect(CauseOf(fault) == Cause::kPeerFaulty
+    // A listener's refusal is the only other fault with a cause.
+    Disconnect(CauseOf(fault) != Cause::kOther
                    ? Annotate(fault, link_.label)
                    : Error(absl::StatusCode::kUnavailable, Cause::kPeerLost,
                            absl::StrCat("the peer is lost without a close: ",

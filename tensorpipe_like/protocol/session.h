@@ -113,6 +113,7 @@ class Session final : private Poller, private GuardedLoop::Owner {
   // These may be used on any thread.
   const Paths& paths() const { return *link_.paths; }
   const std::string& peer_name() const { return info_.peer_name; }
+  const PeerIdentity& peer_identity() const { return info_.peer_identity; }
   bool costly_writes() const { return link_.stream->traits.costly_calls; }
 
  private:

@@ -18,13 +18,13 @@ namespace tensorpipe_like::runtime {
 
 template <typename C, typename State, typename... Arguments>
 typename C::Result RunCall(const std::shared_ptr<State>& handle,
-                           const Limits& limits, Arguments&&... arguments) {
+                           const Patience& patience, Arguments&&... arguments) {
   if (absl::Status status = CheckHandle(handle); !status.ok()) return status;
   // The handle may be destroyed while this thread is blocked.
   const std::shared_ptr<State> state = handle->shared_from_this();
   return CatchOutOfMemory([&] {
     C call(*state, std::forward<Arguments>(arguments)...);
-    return call.TakeResult(call.Run(limits));
+    return call.TakeResult(call.Run(patience));
   });
 }
 
@@ -75,7 +75,8 @@ class AsyncCall final : public C {
 };
 
 template <typename C, typename State, typename... Arguments>
-Operation LaunchCall(const std::shared_ptr<State>& state, const Limits& limits,
+Operation LaunchCall(const std::shared_ptr<State>& state,
+                     const Patience& patience,
                      Callback<typename C::Result> callback,
                      Arguments&&... arguments) {
   if (absl::Status status = CheckHandle(state); !status.ok()) {
@@ -93,7 +94,7 @@ Operation LaunchCall(const std::shared_ptr<State>& state, const Limits& limits,
                 state, callback);
       });
   if (!made) return Handles::MakeRefused(OutOfMemoryError());
-  Call::Launch(call, limits);
+  Call::Launch(call, patience);
   return Handles::Make<Operation>(std::move(call));
 }
 

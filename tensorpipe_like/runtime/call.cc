@@ -18,9 +18,9 @@ absl::Status BlockedInCallback() {
 
 }  // namespace
 
-absl::Status Call::Run(const Limits& limits, bool even_in_callback) {
-  if (limits.stop.stop_possible())
-    on_stop_.emplace(limits.stop, Canceller{this});
+absl::Status Call::Run(const Patience& patience, bool even_in_callback) {
+  if (patience.stop.stop_possible())
+    on_stop_.emplace(patience.stop, Canceller{this});
   {
     const std::lock_guard lock(engine_);
     if (!engine_.MayBlock() && !(even_in_callback && engine_.InCallback())) {
@@ -28,8 +28,8 @@ absl::Status Call::Run(const Limits& limits, bool even_in_callback) {
     } else {
       Begin();
     }
-    if (!completed_ && !Await(completed_, limits.timeout)) {
-      TimeOut(limits.timeout);
+    if (!completed_ && !Await(completed_, patience.timeout)) {
+      TimeOut(patience.timeout);
       Await(completed_, absl::InfiniteDuration());
     }
   }
@@ -37,19 +37,19 @@ absl::Status Call::Run(const Limits& limits, bool even_in_callback) {
   return std::move(status_);
 }
 
-void Call::Launch(const std::shared_ptr<Call>& call, const Limits& limits) {
-  if (limits.stop.stop_possible()) {
-    call->on_stop_.emplace(limits.stop, Canceller{call.get()});
+void Call::Launch(const std::shared_ptr<Call>& call, const Patience& patience) {
+  if (patience.stop.stop_possible()) {
+    call->on_stop_.emplace(patience.stop, Canceller{call.get()});
   }
   Engine& engine = call->engine_;
   const std::lock_guard lock(engine);
   call->self_ = call;
   if (call->kind_ == Kind::kUrgent) engine.CountUrgentCalls(+1);
   call->Begin();
-  if (call->completed_ || limits.timeout == absl::InfiniteDuration()) return;
+  if (call->completed_ || patience.timeout == absl::InfiniteDuration()) return;
   const bool has_timer = HadMemoryFor([&] {
     call->timer_ = engine.loop().After(
-        limits.timeout, [pending = call.get(), timeout = limits.timeout] {
+        patience.timeout, [pending = call.get(), timeout = patience.timeout] {
           pending->TimeOut(timeout);
         });
   });

@@ -16,9 +16,9 @@ namespace tensorpipe_like::runtime {
 class Engine;
 
 // The part of every options struct that ends a wait.
-struct Limits {
+struct Patience {
   template <typename Options>
-  explicit Limits(const Options& options)
+  explicit Patience(const Options& options)
       : timeout(options.timeout), stop(options.stop) {}
 
   absl::Duration timeout;
@@ -37,10 +37,11 @@ class Call : public protocol::Completion, public Chainable {
 
   // The blocking form. It is refused inside an allocator, and inside a callback
   // unless `even_in_callback`.
-  absl::Status Run(const Limits& limits, bool even_in_callback = false);
+  absl::Status Run(const Patience& patience, bool even_in_callback = false);
 
   // The callback form. Subclasses keep the engine alive.
-  static void Launch(const std::shared_ptr<Call>& call, const Limits& limits);
+  static void Launch(const std::shared_ptr<Call>& call,
+                     const Patience& patience);
 
   // These serve Operation.
   void Cancel();

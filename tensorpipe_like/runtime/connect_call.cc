@@ -22,7 +22,7 @@ absl::Status NoPath(const std::string& message) {
 absl::Status CheckAnswer(const absl::StatusOr<Dialer::Answer>& answer) {
   TPL_RETURN_IF_ERROR(answer.status());
   TPL_RETURN_IF_ERROR(protocol::CommonVersion(answer->hello).status());
-  if (answer->hello.refusal.empty()) return absl::OkStatus();
+  if (answer->hello.refusal.ok()) return absl::OkStatus();
   return protocol::RefusalError(answer->hello);
 }
 
@@ -135,16 +135,15 @@ void ConnectCall::Confirm(const TransportEntry& transport,
   protocol::Hello confirmation = {.refused = refused_};
   if (const absl::Status allowed = CheckAllowed(transport, answer.hello);
       !allowed.ok()) {
-    confirmation.refusal = "no transport works: ";
+    std::string why = "no transport works: ";
     for (const auto& [name, reason] : refused_) {
-      absl::StrAppend(&confirmation.refusal, name, ": ", reason, "; ");
+      absl::StrAppend(&why, name, ": ", reason, "; ");
     }
-    absl::StrAppend(&confirmation.refusal, transport.name, ": ",
-                    allowed.message());
+    confirmation.refusal =
+        NoPath(absl::StrCat(why, transport.name, ": ", allowed.message()));
   }
   answer.greeter->Send(confirmation);
-  if (!confirmation.refusal.empty())
-    return Finish(NoPath(confirmation.refusal));
+  if (!confirmation.refusal.ok()) return Finish(confirmation.refusal);
 
   pipe_ = PipeState::Create(context_,
                             {.stream = answer.greeter->Release(),

@@ -15,7 +15,7 @@ namespace tensorpipe_like {
 
 using runtime::CheckHandle;
 using runtime::ConnectCall;
-using runtime::Limits;
+using runtime::Patience;
 
 absl::StatusOr<Context> Context::Create(const ContextOptions& options) {
   return CatchOutOfMemory([&]() -> absl::StatusOr<Context> {
@@ -52,13 +52,13 @@ absl::StatusOr<Listener> Context::Listen(std::string_view url,
 
 absl::StatusOr<Pipe> Context::Connect(std::string_view url,
                                       const ConnectOptions& options) const {
-  return runtime::RunCall<ConnectCall>(state_, Limits(options), url, options);
+  return runtime::RunCall<ConnectCall>(state_, Patience(options), url, options);
 }
 
 Operation Context::AsyncConnect(std::string_view url,
                                 const ConnectOptions& options,
                                 Callback<absl::StatusOr<Pipe>> callback) const {
-  return runtime::LaunchCall<ConnectCall>(state_, Limits(options),
+  return runtime::LaunchCall<ConnectCall>(state_, Patience(options),
                                           std::move(callback), url, options);
 }
 

@@ -46,6 +46,19 @@ absl::Status CheckOptions(const ContextOptions& options) {
                         "linger must not be negative"));
   status.Update(require(options.spin >= absl::ZeroDuration(),
                         "spin must not be negative"));
+  const Limits& limits = options.limits;
+  status.Update(
+      require(limits.descriptor_bytes >= 1024 &&
+                  limits.descriptor_bytes <= protocol::kMaxBodyBytes,
+              "limits.descriptor_bytes must be from 1 KiB to 256 MiB"));
+  status.Update(require(limits.tensors <= protocol::kMaxTensors,
+                        "limits.tensors must be at most 4,194,304"));
+  status.Update(require(limits.pending_handshakes > 0,
+                        "limits.pending_handshakes must be positive"));
+  status.Update(require(limits.handshake_time >= absl::Milliseconds(10),
+                        "limits.handshake_time must be at least 10 ms"));
+  status.Update(require(limits.unaccepted_pipes > 0,
+                        "limits.unaccepted_pipes must be positive"));
   return status;
 }
 
@@ -124,7 +137,9 @@ absl::StatusOr<std::shared_ptr<const protocol::Paths>> ContextState::MakePaths(
 protocol::Hello ContextState::MakeHello() const {
   return {.name = options_.name,
           .credit_bytes = options_.credit_bytes,
-          .peer_timeout = options_.peer_timeout};
+          .peer_timeout = options_.peer_timeout,
+          .descriptor_bytes = options_.limits.descriptor_bytes,
+          .tensors = options_.limits.tensors};
 }
 
 absl::Status ContextState::Close(const CloseOptions& options,
@@ -133,7 +148,7 @@ absl::Status ContextState::Close(const CloseOptions& options,
   const std::shared_ptr<ContextState> self = shared_from_this();
   const Time deadline = DeadlineAfter(options.timeout);
   absl::Status result =
-      CloseCall(*this).Run(Limits(options), /*even_in_callback=*/true);
+      CloseCall(*this).Run(Patience(options), /*even_in_callback=*/true);
   {
     const std::lock_guard lock(*engine_);
     if (engine_->loop().OnHelperThread()) return result;  // It was refused.

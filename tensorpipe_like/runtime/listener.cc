@@ -22,13 +22,13 @@ std::string Listener::url() const {
 
 absl::StatusOr<Pipe> Listener::Accept(const AcceptOptions& options) const {
   return runtime::RunCall<runtime::AcceptCall>(state_,
-                                               runtime::Limits(options));
+                                               runtime::Patience(options));
 }
 
 Operation Listener::AsyncAccept(const AcceptOptions& options,
                                 Callback<absl::StatusOr<Pipe>> callback) const {
   return runtime::LaunchCall<runtime::AcceptCall>(
-      state_, runtime::Limits(options), std::move(callback));
+      state_, runtime::Patience(options), std::move(callback));
 }
 
 void Listener::Close() const {

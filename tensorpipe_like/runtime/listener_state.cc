@@ -141,9 +141,7 @@ absl::Status ListenerState::OnGreeting(Handshake& handshake,
 
 absl::Status ListenerState::OnConfirmation(Handshakes::iterator handshake,
                                            protocol::Hello confirmation) {
-  if (!confirmation.refusal.empty()) {
-    return absl::FailedPreconditionError(confirmation.refusal);
-  }
+  TPL_RETURN_IF_ERROR(confirmation.refusal);
   if (const auto* refused =
           protocol::FindEntry(refused_, handshake->transport)) {
     return absl::FailedPreconditionError(refused->reason);
@@ -184,7 +182,7 @@ void ListenerState::Abandon(Handshakes::iterator handshake,
                                       Printable(handshake->peer_address),
                                       " failed: ", reason.message()));
     if (handshake->greeter != nullptr && !is_routine) {
-      handshake->greeter->Send({.refusal = MessageOf(reason)});
+      handshake->greeter->Send({.refusal = reason});
     }
   });
   if (handshake->opening != nullptr) {

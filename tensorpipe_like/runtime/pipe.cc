@@ -13,7 +13,7 @@ using runtime::Claim;
 using runtime::ClosePipeCall;
 using runtime::Form;
 using runtime::LaunchCall;
-using runtime::Limits;
+using runtime::Patience;
 using runtime::ReceiveDescriptorCall;
 using runtime::ReceiveIntoCall;
 using runtime::ReceiveNewCall;
@@ -41,22 +41,22 @@ absl::Status Pipe::Send(const Message& message,
       state->TrySend(message)) {
     return absl::OkStatus();
   }
-  return RunCall<SendCall>(state, Limits(options), Form::kBlocking, message);
+  return RunCall<SendCall>(state, Patience(options), Form::kBlocking, message);
 }
 
 Operation Pipe::AsyncSend(const Message& message, const SendOptions& options,
                           Callback<absl::Status> callback) const {
-  return LaunchCall<SendCall>(state_, Limits(options), std::move(callback),
+  return LaunchCall<SendCall>(state_, Patience(options), std::move(callback),
                               Form::kAsync, message);
 }
 
 absl::StatusOr<Message> Pipe::Receive(const ReceiveOptions& options) const {
-  return RunCall<ReceiveNewCall>(state_, Limits(options), Claim(), options);
+  return RunCall<ReceiveNewCall>(state_, Patience(options), Claim(), options);
 }
 
 Operation Pipe::AsyncReceive(const ReceiveOptions& options,
                              Callback<absl::StatusOr<Message>> callback) const {
-  return LaunchCall<ReceiveNewCall>(state_, Limits(options),
+  return LaunchCall<ReceiveNewCall>(state_, Patience(options),
                                     std::move(callback), Claim(), options);
 }
 
@@ -69,37 +69,37 @@ absl::StatusOr<Receipt> Pipe::ReceiveInto(const std::vector<Tensor>& targets,
       state->TryReceiveInto(targets, receipt)) {
     return receipt;
   }
-  return RunCall<ReceiveIntoCall>(state, Limits(options), Form::kBlocking,
+  return RunCall<ReceiveIntoCall>(state, Patience(options), Form::kBlocking,
                                   Claim(), targets, options);
 }
 
 Operation Pipe::AsyncReceiveInto(
     const std::vector<Tensor>& targets, const ReceiveOptions& options,
     Callback<absl::StatusOr<Receipt>> callback) const {
-  return LaunchCall<ReceiveIntoCall>(state_, Limits(options),
+  return LaunchCall<ReceiveIntoCall>(state_, Patience(options),
                                      std::move(callback), Form::kAsync, Claim(),
                                      targets, options);
 }
 
 absl::StatusOr<IncomingMessage> Pipe::ReceiveDescriptor(
     const ReceiveOptions& options) const {
-  return RunCall<ReceiveDescriptorCall>(state_, Limits(options), options);
+  return RunCall<ReceiveDescriptorCall>(state_, Patience(options), options);
 }
 
 Operation Pipe::AsyncReceiveDescriptor(
     const ReceiveOptions& options,
     Callback<absl::StatusOr<IncomingMessage>> callback) const {
-  return LaunchCall<ReceiveDescriptorCall>(state_, Limits(options),
+  return LaunchCall<ReceiveDescriptorCall>(state_, Patience(options),
                                            std::move(callback), options);
 }
 
 absl::Status Pipe::Close(const CloseOptions& options) const {
-  return RunCall<ClosePipeCall>(state_, Limits(options));
+  return RunCall<ClosePipeCall>(state_, Patience(options));
 }
 
 Operation Pipe::AsyncClose(const CloseOptions& options,
                            Callback<absl::Status> callback) const {
-  return LaunchCall<ClosePipeCall>(state_, Limits(options),
+  return LaunchCall<ClosePipeCall>(state_, Patience(options),
                                    std::move(callback));
 }
 
@@ -114,6 +114,10 @@ void Pipe::Abort() const {
 
 std::string Pipe::peer_name() const {
   return state_ == nullptr ? "" : state_->peer_name();
+}
+
+PeerIdentity Pipe::peer_identity() const {
+  return state_ == nullptr ? PeerIdentity() : state_->peer_identity();
 }
 
 PipeInfo Pipe::Describe() const {
@@ -142,26 +146,26 @@ IncomingMessage::~IncomingMessage() { Discard(); }
 
 absl::StatusOr<Message> IncomingMessage::Receive(
     const ReceiveOptions& options) const {
-  return RunCall<ReceiveNewCall>(pipe_, Limits(options), id_, options);
+  return RunCall<ReceiveNewCall>(pipe_, Patience(options), id_, options);
 }
 
 Operation IncomingMessage::AsyncReceive(
     const ReceiveOptions& options,
     Callback<absl::StatusOr<Message>> callback) const {
-  return LaunchCall<ReceiveNewCall>(pipe_, Limits(options), std::move(callback),
-                                    id_, options);
+  return LaunchCall<ReceiveNewCall>(pipe_, Patience(options),
+                                    std::move(callback), id_, options);
 }
 
 absl::StatusOr<Receipt> IncomingMessage::ReceiveInto(
     const std::vector<Tensor>& targets, const ReceiveOptions& options) const {
-  return RunCall<ReceiveIntoCall>(pipe_, Limits(options), Form::kBlocking, id_,
-                                  targets, options);
+  return RunCall<ReceiveIntoCall>(pipe_, Patience(options), Form::kBlocking,
+                                  id_, targets, options);
 }
 
 Operation IncomingMessage::AsyncReceiveInto(
     const std::vector<Tensor>& targets, const ReceiveOptions& options,
     Callback<absl::StatusOr<Receipt>> callback) const {
-  return LaunchCall<ReceiveIntoCall>(pipe_, Limits(options),
+  return LaunchCall<ReceiveIntoCall>(pipe_, Patience(options),
                                      std::move(callback), Form::kAsync, id_,
                                      targets, options);
 }

@@ -29,6 +29,7 @@ class PipeState final : public Member,
   const ContextOptions& options() const { return context_->options(); }
   const protocol::Paths& paths() const { return session_.paths(); }
   const std::string& peer_name() const { return session_.peer_name(); }
+  const PeerIdentity& peer_identity() const { return session_.peer_identity(); }
 
   // Short ways for small blocking calls in a steady exchange, which save the
   // cost of a Call. They take the lock themselves. After false, nothing has

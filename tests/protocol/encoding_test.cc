@@ -50,7 +50,7 @@ TEST(Hello, EveryFieldComesBackPastAnUnknownOptionalOne) {
                          .offers = {{"shm", "here"}},
                          .token = "token",
                          .refused = {{"ucx", "why\n"}},
-                         .refusal = "no"}));
+                         .refusal = absl::UnauthenticatedError("no")}));
   const absl::StatusOr<Hello> hello = DecodeHello(body.view());
   ASSERT_EQ(hello.status(), absl::OkStatus());
   EXPECT_EQ(CommonVersion(*hello).value_or(0), kNewestVersion);
@@ -60,7 +60,7 @@ TEST(Hello, EveryFieldComesBackPastAnUnknownOptionalOne) {
   EXPECT_EQ(hello->offers.at(0).address, "here");
   EXPECT_EQ(hello->token, "token");
   EXPECT_EQ(hello->refused.at(0).reason, "why\\x0a");
-  EXPECT_EQ(hello->refusal, "no");
+  EXPECT_EQ(hello->refusal, absl::UnauthenticatedError("no"));
 }
 
 TEST(Hello, AnUnknownCriticalFieldIsAnError) {

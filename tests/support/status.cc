@@ -19,6 +19,7 @@ std::optional<absl::StatusCode> CodeOf(Cause cause) {
     case Cause::kPeerFaulty:
       return absl::StatusCode::kDataLoss;
     case Cause::kOutOfMemory:
+    case Cause::kOverLimit:
       return absl::StatusCode::kResourceExhausted;
     case Cause::kMismatch:
       return absl::StatusCode::kInvalidArgument;

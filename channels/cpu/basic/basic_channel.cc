@@ -95,7 +95,9 @@ class BasicReceiver final : public BasicLane {
 
 class BasicChannel final : public Channel {
  public:
-  ChannelTraits traits() const override { return {.sent_means_landed = true}; }
+  ChannelTraits traits() const override {
+    return {.sent_means_landed = true, .confidential = true};
+  }
 
   absl::StatusOr<std::unique_ptr<Lane>> OpenReceiver(
       const LaneRequest& request) override {

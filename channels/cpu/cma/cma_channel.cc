@@ -197,7 +197,9 @@ class CmaChannel final : public Channel {
     return Pull(getpid(), {{&to, 1}}, {{&from, 1}});
   }
 
-  ChannelTraits traits() const override { return {.min_bytes = kMinBytes}; }
+  ChannelTraits traits() const override {
+    return {.min_bytes = kMinBytes, .confidential = true};
+  }
 
   absl::StatusOr<std::unique_ptr<Lane>> OpenReceiver(
       const LaneRequest& request) override {

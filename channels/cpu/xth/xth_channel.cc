@@ -9,6 +9,8 @@ constexpr size_t kXthChunkBytes = size_t{1} << 20;
 
 class XthChannel final : public Channel {
  public:
+  ChannelTraits traits() const override { return {.confidential = true}; }
+
   absl::StatusOr<std::unique_ptr<Lane>> OpenReceiver(
       const LaneRequest& request) override {
     return OpenLoanReceiver(request, kXthChunkBytes, "");

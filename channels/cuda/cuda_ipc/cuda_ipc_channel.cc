@@ -162,7 +162,9 @@ class CudaIpcChannel final : public Channel {
       : cuda_(std::move(cuda)) {}
 
   absl::Status Check() override { return cuda_->Check(); }
-  ChannelTraits traits() const override { return {.close_when_idle = true}; }
+  ChannelTraits traits() const override {
+    return {.close_when_idle = true, .confidential = true};
+  }
 
   absl::StatusOr<std::unique_ptr<Lane>> OpenReceiver(
       const LaneRequest& request) override {

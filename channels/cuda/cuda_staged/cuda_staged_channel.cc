@@ -85,7 +85,9 @@ class StagedReceiver final : public SlotReceiver {
 
 class CudaStagedChannel final : public Channel {
  public:
-  ChannelTraits traits() const override { return {.close_when_idle = true}; }
+  ChannelTraits traits() const override {
+    return {.close_when_idle = true, .confidential = true};
+  }
 
   absl::StatusOr<std::unique_ptr<Lane>> OpenReceiver(
       const LaneRequest& request) override {

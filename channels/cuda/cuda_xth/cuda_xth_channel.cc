@@ -18,6 +18,8 @@ class CudaXthChannel final : public Channel {
 
   absl::Status Check() override { return cuda_->Check(); }
 
+  ChannelTraits traits() const override { return {.confidential = true}; }
+
   absl::StatusOr<std::unique_ptr<Lane>> OpenReceiver(
       const LaneRequest& request) override {
     TPL_RETURN_IF_ERROR(CheckBothAreGpus(request.route));

@@ -1,0 +1,41 @@
+#ifndef TENSORPIPE_LIKE_PEER_LIMITS_H_
+#define TENSORPIPE_LIKE_PEER_LIMITS_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/time/time.h"
+
+namespace tensorpipe_like {
+
+// How much a context takes from its peers. The defaults are far above ordinary
+// use; a server should lower them to what it expects. Past one, the error has
+// Cause::kOverLimit and names the field.
+struct Limits {
+  // The names, shapes and metadata of one message, from 1 KiB to 256 MiB. Peers
+  // are told this limit and the next, so it is their send that fails, and the
+  // pipe goes on.
+  size_t descriptor_bytes = size_t{64} << 20;
+
+  // The tensors of one message, up to 4,194,304.
+  size_t tensors = size_t{1} << 20;
+
+  // What one Receive() allocates, itself or through an allocator. A larger
+  // message stays where it is, for ReceiveInto() or for ReceiveDescriptor() and
+  // Discard().
+  uint64_t receive_bytes = uint64_t{64} << 30;
+
+  // The handshakes under way at one of a listener's addresses. One more takes
+  // the place of the oldest that has not greeted, or else of the oldest.
+  size_t pending_handshakes = 4096;
+
+  // How long a listener gives each of them, and never more than peer_timeout.
+  absl::Duration handshake_time = absl::Seconds(30);
+
+  // While this many pipes wait for a listener's Accept(), connects are refused.
+  size_t unaccepted_pipes = 16384;
+};
+
+}  // namespace tensorpipe_like
+
+#endif  // TENSORPIPE_LIKE_PEER_LIMITS_H_
