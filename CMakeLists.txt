@@ -13,6 +13,7 @@ include(cmake/build_settings.cmake)
 include(third_party/abseil.cmake)
 include(third_party/cuda.cmake)
 include(third_party/libuv.cmake)
+include(third_party/openssl.cmake)
 
 add_subdirectory(tensorpipe_like)
 

@@ -30,6 +30,7 @@ add_library(tensorpipe_like
   runtime/context_state.cc
   runtime/dialer.cc
   runtime/engine.cc
+  runtime/entrance.cc
   runtime/io_loop.cc
   runtime/listener.cc
   runtime/listener_state.cc
@@ -48,6 +49,13 @@ add_library(tensorpipe_like
   tensor/dtype.cc
   tensor/tensor_view.cc
   text.cc
+  tls/authentication.cc
+  tls/certificate.cc
+  tls/ciphertext.cc
+  tls/credentials.cc
+  tls/keys.cc
+  tls/tls_connection.cc
+  unique_fd.cc
   wire.cc
   ../channels/common/loan_lanes.cc
   ../channels/common/slot_lanes.cc
@@ -71,7 +79,7 @@ add_library(tensorpipe_like::tensorpipe_like ALIAS tensorpipe_like)
 tpl_target_defaults(tensorpipe_like)
 target_link_libraries(tensorpipe_like
   PUBLIC ${TPL_ABSEIL} Threads::Threads
-  PRIVATE tpl_libuv ${CMAKE_DL_LIBS})
+  PRIVATE tpl_libuv OpenSSL::SSL ${CMAKE_DL_LIBS})
 
 if(TPL_HAVE_CUDA)
   target_sources(tensorpipe_like PRIVATE

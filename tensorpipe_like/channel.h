@@ -152,6 +152,7 @@ class Channel {
   // Called once, off the loop.
   virtual absl::Status Check() { return absl::OkStatus(); }
 
+  // Called on any thread.
   virtual ChannelTraits traits() const { return {}; }
 
   // Makes an end, or says why this route or peer will not do. The receiving end

@@ -97,6 +97,15 @@ std::string PipeInfo::ToString() const {
     absl::StrAppend(&text, "    ", refused.name, "  refused: ", refused.reason,
                     "\n");
   }
+  if (peer_identity.proof == Proof::kNone) {
+    text += "  security   no credentials\n";
+  } else {
+    absl::StrAppend(&text, "  security   the peer has ",
+                    peer_identity.ToString(), "; ",
+                    cipher.empty() ? "in one user's memory, so not encrypted"
+                                   : "encrypted with " + cipher,
+                    "\n");
+  }
   AppendTraffic(text, "sent", sent);
   AppendTraffic(text, "received", received);
   if (unreceived_messages > 0) {

@@ -17,6 +17,13 @@ constexpr size_t kMaxScatter = 256;
 // A body's buffer grows with the bytes that really come.
 constexpr size_t kMaxBufferedRead = size_t{256} << 10;
 
+// With a record of TLS's handshake, or an alert, which is shorter than a
+// header.
+bool BeginsWithTls(const ByteBuffer& buffer) {
+  const std::string_view start(buffer.data(), buffer.size());
+  return start.starts_with("\x16\x03") || start.starts_with("\x15\x03");
+}
+
 }  // namespace
 
 FrameReader::FrameReader(Connection& connection)
@@ -66,6 +73,12 @@ void FrameReader::Trim() {
 FrameReader::Event FrameReader::NextFrame() {
   while (buffer_.size() < sizeof(FrameHeader)) {
     if (!Fill(lookahead_)) return Stalled();
+    if (in_handshake_ && BeginsWithTls(buffer_)) {
+      error_ = absl::UnauthenticatedError(
+          "one end has credentials and the other has none: give both the same "
+          "secret, as with TPL_SECRET, or both certificates");
+      return Event::kError;
+    }
   }
   FrameHeader header;
   std::memcpy(&header, buffer_.data(), sizeof header);

@@ -13,9 +13,8 @@ Greeter::Greeter(EventLoop& loop, std::unique_ptr<Connection> connection,
 }
 
 void Greeter::Send(const Hello& hello) {
-  if (watch_ == nullptr) return;
   stream_->writer.Write(FrameType::kHello, EncodeHello(hello), {});
-  watch_->Wake();
+  if (watch_ != nullptr) watch_->Wake();
 }
 
 std::unique_ptr<FrameStream> Greeter::Release() {
@@ -36,9 +35,10 @@ bool Greeter::Poll() {
     // A write that meets the connect's failure takes it from the read.
     absl::Status error = stream_->writer.error();
     error.Update(reader.error());
+    if (absl::IsUnauthenticated(reader.error())) error = reader.error();
     if (error.ok()) return false;
     result = error;
-    stream_->Close(error);
+    stream_->connection->SetWakeHandler([] {});
     watch_.reset();
   }
   // A copy, since the call may destroy this object.

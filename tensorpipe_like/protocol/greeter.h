@@ -23,9 +23,14 @@ class Greeter final : private Poller {
   Greeter(EventLoop& loop, std::unique_ptr<Connection> connection,
           Handler handler);
 
+  // It works after an error too, in case the peer still listens.
   void Send(const Hello& hello);
 
   void SetHandler(Handler handler) { handler_ = std::move(handler); }
+
+  const ConnectionTraits& traits() const {
+    return stream_->connection->traits();
+  }
 
   std::string DescribeWait() const {
     return watch_ == nullptr ? "" : stream_->connection->DescribeWait();

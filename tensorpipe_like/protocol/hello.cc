@@ -25,6 +25,7 @@ enum Tag : uint64_t {
   kRefusal = 14,
   kMessageLimits = 16,
   kHandshakeTimeMs = 18,
+  kCountersign = 20,
 };
 
 constexpr uint64_t kMaxNumber = std::numeric_limits<uint32_t>::max();
@@ -89,7 +90,10 @@ bool DecodeField(uint64_t tag, WireReader& value, Hello& hello) {
           {std::string(value.Bytes()), std::string(value.Bytes())});
       return true;
     case kToken:
-      hello.token = value.Rest();
+      hello.invitation.token = value.Rest();
+      return true;
+    case kCountersign:
+      hello.invitation.countersign = value.Rest();
       return true;
     case kRefused:
       hello.refused.push_back(
@@ -127,7 +131,8 @@ std::string EncodeHello(const Hello& hello) {
   for (const auto& [name, address] : hello.offers) {
     field(kOffer, WireWriter().Bytes(name).Bytes(address).view());
   }
-  field(kToken, hello.token);
+  field(kToken, hello.invitation.token);
+  field(kCountersign, hello.invitation.countersign);
   for (const auto& [name, reason] : hello.refused) {
     field(kRefused, WireWriter().Bytes(name).Bytes(reason).view());
   }

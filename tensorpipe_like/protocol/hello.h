@@ -22,6 +22,14 @@ struct TransportOffer {
   std::string address = {};
 };
 
+// Binds a further connection to the first, on which the listener gives both
+// parts. On the new one the connector greets with the token, and the listener
+// answers with the countersign.
+struct Invitation {
+  std::string token = {};
+  std::string countersign = {};
+};
+
 // The body of each of the handshake's three frames: the connector's greeting,
 // the listener's answer, and the connector's confirmation.
 struct Hello {
@@ -40,9 +48,7 @@ struct Hello {
 
   std::vector<TransportOffer> offers = {};
 
-  // In an answer it goes with the offers, and the connector repeats it in its
-  // greeting on the offered transport.
-  std::string token = {};
+  Invitation invitation = {};
 
   std::vector<RefusedTransport> refused = {};
 

@@ -47,6 +47,19 @@ absl::Status RestrictKind(std::vector<Entry>& entries, const PathPolicy& policy,
   return absl::OkStatus();
 }
 
+void RefuseUnencrypted(Entries<Channel>& channels, const PathPolicy& policy,
+                       const std::string& owner) {
+  for (auto& channel : channels) {
+    if (!channel.status.ok() || channel.backend->traits().confidential ||
+        Contains(policy.allow_unencrypted, channel.name)) {
+      continue;
+    }
+    channel.status = absl::FailedPreconditionError(absl::StrCat(
+        "it may put tensors on a network unencrypted, and ", owner,
+        " has credentials: PathPolicy::allow_unencrypted allows it"));
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<DeviceType>> Paths::TypeOf(Device device) const {
@@ -60,12 +73,14 @@ absl::StatusOr<std::shared_ptr<DeviceType>> Paths::TypeOf(Device device) const {
   return entry->backend;
 }
 
-absl::Status Paths::Restrict(const PathPolicy& policy, std::string_view owner) {
+absl::Status Paths::Restrict(const PathPolicy& policy, std::string_view owner,
+                             bool authenticated) {
   std::vector<std::string> known;
   for (const auto& entry : transports) known.push_back(entry.name);
   for (const auto& entry : cpu_channels) known.push_back(entry.name);
   for (const auto& entry : cuda_channels) known.push_back(entry.name);
-  for (const auto* names : {&policy.require, &policy.forbid}) {
+  for (const auto* names :
+       {&policy.require, &policy.forbid, &policy.allow_unencrypted}) {
     for (const std::string& name : *names) {
       if (!Contains(known, name)) {
         return absl::InvalidArgumentError(
@@ -79,6 +94,10 @@ absl::Status Paths::Restrict(const PathPolicy& policy, std::string_view owner) {
     }
   }
   const std::string who(owner);
+  if (authenticated) {
+    RefuseUnencrypted(cpu_channels, policy, who);
+    RefuseUnencrypted(cuda_channels, policy, who);
+  }
   TPL_RETURN_IF_ERROR(RestrictKind(transports, policy, who));
   TPL_RETURN_IF_ERROR(RestrictKind(cpu_channels, policy, who));
   return RestrictKind(cuda_channels, policy, who);

@@ -48,8 +48,10 @@ struct Paths {
 
   absl::StatusOr<std::shared_ptr<DeviceType>> TypeOf(Device device) const;
 
-  // Marks what `policy` rules out. `owner` names whose policy it is.
-  absl::Status Restrict(const PathPolicy& policy, std::string_view owner);
+  // Marks what `policy` rules out, and what `authenticated` pipes must not use.
+  // `owner` names whose policy it is.
+  absl::Status Restrict(const PathPolicy& policy, std::string_view owner,
+                        bool authenticated);
 };
 
 }  // namespace tensorpipe_like::protocol

@@ -26,6 +26,19 @@ absl::Status CheckAnswer(const absl::StatusOr<Dialer::Answer>& answer) {
   return protocol::RefusalError(answer->hello);
 }
 
+absl::Status CheckSameListener(const Dialer::Answer& first,
+                               const Dialer::Answer& second) {
+  const std::string& countersign = first.hello.invitation.countersign;
+  if (!countersign.empty() &&
+      countersign == second.hello.invitation.countersign &&
+      first.greeter->traits().peer_identity ==
+          second.greeter->traits().peer_identity) {
+    return absl::OkStatus();
+  }
+  return absl::PermissionDeniedError(
+      "another listener answers at the offered address");
+}
+
 // Whether both this side and the listener allow a transport.
 absl::Status CheckAllowed(const TransportEntry& transport,
                           const protocol::Hello& listener) {
@@ -43,7 +56,8 @@ ConnectCall::ConnectCall(ContextState& context, std::string_view url,
       loop_(context.loop(), *this),
       url_text_(url),
       wait_for_listener_(options.wait_for_listener),
-      paths_(context.MakePaths(options.paths)) {}
+      terms_(context.MakeTerms(options)),
+      paths_(context.MakePaths(options.paths, terms_.authenticated())) {}
 
 absl::StatusOr<Pipe> ConnectCall::TakeResult(absl::Status status) {
   if (!status.ok()) return status;
@@ -53,6 +67,7 @@ absl::StatusOr<Pipe> ConnectCall::TakeResult(absl::Status status) {
 void ConnectCall::Start(const absl::Status& early_error) {
   absl::Status status = context_.CheckOpen();
   status.Update(early_error);
+  status.Update(terms_.Check());
   status.Update(paths_.status());
   if (!status.ok()) return Finish(status);
   absl::StatusOr<Url> url = ParseUrl(url_text_, **paths_);
@@ -61,9 +76,14 @@ void ConnectCall::Start(const absl::Status& early_error) {
 
   loop_.Guard([this] {
     context_.Add(*this, nullptr);
+    const auto host = url_.transport->backend->HostOf(url_.address);
+    if (host.has_value() && terms_.allowed_peers.empty() &&
+        terms_.credentials.proof() == Proof::kCertificate) {
+      terms_.allowed_peers = {*host};
+    }
     dialer_ = std::make_unique<Dialer>(
         loop_,
-        Dialer::Plan{url_, context_.MakeHello(),
+        Dialer::Plan{url_, terms_, context_.MakeHello(),
                      context_.options().peer_timeout, wait_for_listener_},
         [this](absl::StatusOr<Dialer::Answer> answer) {
           OnAnswer(std::move(answer));
@@ -111,16 +131,21 @@ absl::Status ConnectCall::StartUpgrade(const TransportEntry& transport) {
   const auto* offer = protocol::FindEntry(first_->hello.offers, transport.name);
   if (offer == nullptr) return NoPath("the listener does not offer it");
   protocol::Hello greeting = context_.MakeHello();
-  greeting.token = first_->hello.token;
+  greeting.invitation.token = first_->hello.invitation.token;
   // The listener must still be waiting when this side falls back.
   const absl::Duration patience =
       std::min({kUpgradePatience, greeting.peer_timeout,
-                first_->hello.peer_timeout / 2});
+                first_->hello.handshake_time / 2});
   dialer_ = std::make_unique<Dialer>(
       loop_,
-      Dialer::Plan{{&transport, offer->address}, std::move(greeting), patience},
+      Dialer::Plan{.url = {&transport, offer->address},
+                   .terms = terms_,
+                   .greeting = std::move(greeting),
+                   .patience = patience,
+                   .is_upgrade = true},
       [this, &transport](absl::StatusOr<Dialer::Answer> answer) {
-        const absl::Status status = CheckAnswer(answer);
+        absl::Status status = CheckAnswer(answer);
+        if (status.ok()) status = CheckSameListener(*first_, *answer);
         if (status.ok()) return Confirm(transport, *std::move(answer));
         refused_.push_back({transport.name, MessageOf(status)});
         TryNextUpgrade();

@@ -49,6 +49,7 @@ class ConnectCall : public Call,
   protocol::GuardedLoop loop_;
   const std::string url_text_;
   const bool wait_for_listener_;
+  tls::Terms terms_;
   absl::StatusOr<std::shared_ptr<const protocol::Paths>> paths_;
   Url url_;
 

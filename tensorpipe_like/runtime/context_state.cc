@@ -108,6 +108,9 @@ absl::StatusOr<std::shared_ptr<ContextState>> ContextState::Create(
   if (!options.log_level.has_value()) {
     TPL_ASSIGN_OR_RETURN(options.log_level, LogLevelFromEnvironment());
   }
+  if (!options.credentials.has_value()) {
+    TPL_ASSIGN_OR_RETURN(options.credentials, Credentials::FromEnvironment());
+  }
   TPL_ASSIGN_OR_RETURN(const auto engine, Engine::Create(options));
   absl::Cleanup stop = [&engine] { engine->Stop({}, /*polled_later=*/false); };
   auto state = std::make_shared<ContextState>(std::move(options), engine);
@@ -127,10 +130,11 @@ ContextState::ContextState(ContextOptions options,
       copier_(std::in_place, engine_->loop()) {}
 
 absl::StatusOr<std::shared_ptr<const protocol::Paths>> ContextState::MakePaths(
-    const PathPolicy& policy) const {
+    const PathPolicy& policy, bool authenticated) const {
   protocol::Paths paths = {transports.List(), cpu_channels.List(),
                            cuda_channels.List(), device_types.List()};
-  TPL_RETURN_IF_ERROR(paths.Restrict(policy, Quote(options_.name)));
+  TPL_RETURN_IF_ERROR(
+      paths.Restrict(policy, Quote(options_.name), authenticated));
   return std::make_shared<const protocol::Paths>(std::move(paths));
 }
 

@@ -13,6 +13,7 @@
 #include "tensorpipe_like/protocol/paths.h"
 #include "tensorpipe_like/registry.h"
 #include "tensorpipe_like/runtime/engine.h"
+#include "tensorpipe_like/tls/tls_connection.h"
 
 namespace tensorpipe_like::runtime {
 
@@ -44,7 +45,14 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
 
   // The back ends that are registered now, under `policy`.
   absl::StatusOr<std::shared_ptr<const protocol::Paths>> MakePaths(
-      const PathPolicy& policy) const;
+      const PathPolicy& policy, bool authenticated) const;
+
+  // From ListenOptions or ConnectOptions.
+  template <typename Options>
+  tls::Terms MakeTerms(const Options& options) const {
+    return {options.credentials.value_or(*options_.credentials),
+            options.allowed_peers};
+  }
 
   // What this context says of itself in a handshake.
   protocol::Hello MakeHello() const;

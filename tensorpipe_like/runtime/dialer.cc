@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::runtime {
@@ -16,6 +17,13 @@ constexpr absl::Duration kLongestPause = absl::Milliseconds(250);
 std::string WaitClause(const protocol::Greeter& greeter) {
   const std::string wait = greeter.DescribeWait();
   return wait.empty() ? wait : absl::StrCat("; ", wait);
+}
+
+// Which of a round's errors gives it its code: a listener that was found but
+// not trusted, else the chance that one may yet come.
+int Weight(const absl::Status& error) {
+  if (absl::IsUnauthenticated(error)) return 2;
+  return absl::IsUnavailable(error) ? 1 : 0;
 }
 
 }  // namespace
@@ -63,8 +71,7 @@ void Dialer::TryNextAddress() {
   next_step_.reset();
   while (next_address_ < addresses_.size()) {
     const std::string& address = addresses_[next_address_++];
-    auto connection =
-        plan_.url.transport->backend->Connect({loop_.unguarded(), address});
+    auto connection = Dial(address);
     if (!connection.ok()) {
       NoteError(address, connection.status());
       continue;
@@ -91,6 +98,17 @@ void Dialer::TryNextAddress() {
   if (attempts_.empty()) EndRound();
 }
 
+absl::StatusOr<std::unique_ptr<Connection>> Dialer::Dial(
+    const std::string& address) {
+  TPL_ASSIGN_OR_RETURN(auto connection,
+                       plan_.url.transport->backend->Connect(
+                           {.loop = loop_.unguarded(),
+                            .address = address,
+                            .authenticated = plan_.terms.authenticated(),
+                            .is_upgrade = plan_.is_upgrade}));
+  return tls::Secure(std::move(connection), tls::Role::kConnector, plan_.terms);
+}
+
 void Dialer::OnReply(Attempts::iterator attempt,
                      absl::StatusOr<protocol::Hello> reply) {
   if (reply.ok()) {
@@ -109,9 +127,8 @@ void Dialer::NoteError(const std::string& address, const absl::Status& error) {
     round_error_ = named;
     return;
   }
-  // If anybody may yet come to listen, that decides the code.
   const absl::Status& decisive =
-      absl::IsUnavailable(named) ? named : round_error_;
+      Weight(named) > Weight(round_error_) ? named : round_error_;
   round_error_ =
       MakeError(decisive.code(), CauseOf(decisive),
                 absl::StrCat(round_error_.message(), "; ", named.message()));

@@ -11,6 +11,7 @@
 #include "tensorpipe_like/protocol/greeter.h"
 #include "tensorpipe_like/protocol/guarded_loop.h"
 #include "tensorpipe_like/runtime/url.h"
+#include "tensorpipe_like/tls/tls_connection.h"
 
 namespace tensorpipe_like::runtime {
 
@@ -28,9 +29,11 @@ class Dialer {
 
   struct Plan {
     Url url;
+    tls::Terms terms;
     protocol::Hello greeting;
     absl::Duration patience;  // For the answer from one address.
     bool persist = false;     // Start again whenever nobody seems to be there.
+    bool is_upgrade = false;
   };
 
   Dialer(protocol::GuardedLoop& loop, Plan plan, Handler handler);
@@ -50,6 +53,7 @@ class Dialer {
   void StartRound();
   void OnAddresses(absl::StatusOr<std::vector<std::string>> addresses);
   void TryNextAddress();
+  absl::StatusOr<std::unique_ptr<Connection>> Dial(const std::string& address);
   void OnReply(Attempts::iterator attempt,
                absl::StatusOr<protocol::Hello> reply);
   void NoteError(const std::string& address, const absl::Status& error);

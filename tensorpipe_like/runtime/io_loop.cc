@@ -3,7 +3,6 @@
 #include <sys/eventfd.h>
 #include <uv.h>
 
-#include <array>
 #include <cerrno>
 #include <utility>
 #include <vector>
@@ -53,16 +52,6 @@ std::vector<UniqueFd> OccupyStandardFds() {
     if (!fd.valid() || fd.get() > STDERR_FILENO) return placeholders;
     placeholders.push_back(std::move(fd));
   }
-}
-
-// libuv also aborts if its first loop finds no descriptors for a pipe.
-absl::Status CheckSpareFds() {
-  std::array<UniqueFd, 8> spares;
-  for (UniqueFd& spare : spares) {
-    spare = UniqueFd(eventfd(0, EFD_CLOEXEC));
-    if (!spare.valid()) return ErrnoError(errno, "cannot make an event loop");
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace
@@ -145,7 +134,8 @@ class IoLoop::UvFdWatch final : public FdWatch {
 
 absl::StatusOr<std::unique_ptr<IoLoop>> IoLoop::Create() {
   const std::vector<UniqueFd> placeholders = OccupyStandardFds();
-  TPL_RETURN_IF_ERROR(CheckSpareFds());
+  // libuv also aborts if its first loop finds no descriptors for a pipe.
+  TPL_RETURN_IF_ERROR(CheckSpareFds(8, "cannot make an event loop"));
   auto loop = std::make_unique<IoLoop>();
   auto uv = std::make_unique<uv_loop_t>();
   if (const int error = uv_loop_init(uv.get()); error != 0) {

@@ -1,6 +1,7 @@
 #include "tensorpipe_like/runtime/listener_state.h"
 
 #include <algorithm>
+#include <functional>
 #include <mutex>
 #include <utility>
 
@@ -10,10 +11,27 @@
 #include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::runtime {
+namespace {
+
+// Anyone who reaches the port can make a handshake fail, and must not be able
+// to fill a disk that way.
+constexpr int kWarningsPerWindow = 20;
+constexpr std::chrono::seconds kWarningWindow(10);
+
+absl::Status OverLimit(const std::string& message) {
+  return MakeError(absl::StatusCode::kResourceExhausted, Cause::kOverLimit,
+                   message);
+}
+
+}  // namespace
 
 absl::StatusOr<std::shared_ptr<ListenerState>> ListenerState::Create(
     ContextState& context, std::string_view url, const ListenOptions& options) {
-  TPL_ASSIGN_OR_RETURN(const auto paths, context.MakePaths(options.paths));
+  tls::Terms terms = context.MakeTerms(options);
+  TPL_RETURN_IF_ERROR(terms.Check());
+  const bool authenticated = terms.authenticated();
+  TPL_ASSIGN_OR_RETURN(const auto paths,
+                       context.MakePaths(options.paths, authenticated));
   TPL_ASSIGN_OR_RETURN(const Url parsed, ParseUrl(url, *paths));
   const Transport& transport = *parsed.transport->backend;
   std::vector<std::string> addresses = {parsed.address};
@@ -22,86 +40,74 @@ absl::StatusOr<std::shared_ptr<ListenerState>> ListenerState::Create(
   }
 
   const std::lock_guard lock(context.engine());
-  auto listener = std::make_shared<ListenerState>(context, options.paths);
+  auto listener =
+      std::make_shared<ListenerState>(context, options.paths, std::move(terms));
   TPL_RETURN_IF_ERROR(context.CheckOpen());
-  TPL_RETURN_IF_ERROR(listener->Open(*paths, *parsed.transport, addresses));
+  TPL_RETURN_IF_ERROR(listener->entrance_.Open(
+      {.loop = context.loop(),
+       .paths = *paths,
+       .transport = *parsed.transport,
+       .addresses = std::move(addresses),
+       .authenticated = authenticated,
+       .insecure = options.insecure,
+       .on_connection =
+           std::bind_front(&ListenerState::OnConnection, listener.get())}));
+  listener->closed_error_ = MakeError(
+      absl::StatusCode::kCancelled, Cause::kClosed,
+      absl::StrCat("the listener at ", listener->url(), " is closed"));
   context.Add(*listener, listener);
   return listener;
 }
 
-ListenerState::ListenerState(ContextState& context, PathPolicy policy)
-    : context_(context.shared_from_this()), policy_(std::move(policy)) {}
+ListenerState::ListenerState(ContextState& context, PathPolicy policy,
+                             tls::Terms terms)
+    : context_(context.shared_from_this()),
+      policy_(std::move(policy)),
+      terms_(std::move(terms)) {}
 
-absl::Status ListenerState::Open(const protocol::Paths& paths,
-                                 const TransportEntry& transport,
-                                 const std::vector<std::string>& addresses) {
-  // The first address that this host has. One that is in use is an error, or
-  // two listeners could take the same name unnoticed.
-  absl::StatusOr<std::string> bound =
-      absl::UnavailableError("the name has no address");
-  for (const std::string& address : addresses) {
-    bound = AddAcceptor(transport, address, /*is_upgrade=*/false);
-    if (!absl::IsUnavailable(bound.status())) break;
-  }
-  TPL_RETURN_IF_ERROR(bound.status());
-  url_ = absl::StrCat(transport.name, "://", *bound);
-  closed_error_ =
-      MakeError(absl::StatusCode::kCancelled, Cause::kClosed,
-                absl::StrCat("the listener at ", url_, " is closed"));
-  if (!transport.status.ok()) {
-    refused_.push_back({transport.name, MessageOf(transport.status)});
-  }
-
-  for (const TransportEntry& better : paths.transports) {
-    if (!IsUpgrade(transport, better)) continue;
-    const absl::StatusOr<std::string> address =
-        better.status.ok()
-            ? AddAcceptor(better, *better.backend->UpgradeAddress(),
-                          /*is_upgrade=*/true)
-            : better.status;
-    if (address.ok()) {
-      offers_.push_back({better.name, *address});
-    } else {
-      refused_.push_back({better.name, MessageOf(address.status())});
-    }
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<std::string> ListenerState::AddAcceptor(
-    const TransportEntry& transport, const std::string& address,
-    bool is_upgrade) {
-  TPL_ASSIGN_OR_RETURN(
-      auto acceptor,
-      transport.backend->Listen({context_->loop(), address,
-                                 [this, name = transport.name, is_upgrade](
-                                     std::unique_ptr<Connection> connection) {
-                                   OnConnection(name, is_upgrade,
-                                                std::move(connection));
-                                 }}));
-  acceptors_.push_back(std::move(acceptor));
-  return acceptors_.back()->address();
-}
-
-void ListenerState::OnConnection(const std::string& transport, bool is_upgrade,
+void ListenerState::OnConnection(Door& door,
                                  std::unique_ptr<Connection> connection) {
-  const auto handshake = handshakes_.emplace(handshakes_.end(), *this);
+  MakeRoom(door);
+  const auto handshake = handshakes_.emplace(handshakes_.end(), *this, door);
   handshake->position = handshake;
   handshake->loop.Guard([&] {
-    handshake->transport = transport;
-    handshake->is_upgrade = is_upgrade;
-    AwaitGreeting(handshake, std::move(connection));
+    const absl::Status status = AwaitGreeting(handshake, std::move(connection));
+    if (!status.ok()) Abandon(handshake, status);
   });
 }
 
-void ListenerState::AwaitGreeting(Handshakes::iterator handshake,
-                                  std::unique_ptr<Connection> connection) {
+// Were newcomers refused instead, idle connections could lock everyone out.
+void ListenerState::MakeRoom(const Door& door) {
+  const size_t limit = context_->options().limits.pending_handshakes;
+  if (door.handshakes < limit) return;
+  const auto oldest = std::find_if(
+      handshakes_.begin(), handshakes_.end(),
+      [&door](const Handshake& each) { return &each.door == &door; });
+  const auto oldest_silent =
+      std::find_if(oldest, handshakes_.end(), [&door](const Handshake& each) {
+        return &each.door == &door && !each.greeting.has_value();
+      });
+  Abandon(
+      oldest_silent != handshakes_.end() ? oldest_silent : oldest,
+      OverLimit(absl::StrCat(
+          "a newer connection took its place: Limits::pending_handshakes is ",
+          limit)));
+}
+
+absl::Status ListenerState::AwaitGreeting(
+    Handshakes::iterator handshake, std::unique_ptr<Connection> connection) {
   EventLoop& loop = handshake->loop;
   handshake->peer_address = connection->traits().peer_address;
-  handshake->deadline =
-      loop.After(context_->options().peer_timeout, [this, handshake] {
-        Abandon(handshake, absl::DeadlineExceededError("it timed out"));
-      });
+  TPL_ASSIGN_OR_RETURN(connection, tls::Secure(std::move(connection),
+                                               tls::Role::kListener, terms_));
+  handshake->deadline = loop.After(HandshakeTime(), [this, handshake] {
+    const bool by_limit =
+        HandshakeTime() == context_->options().limits.handshake_time;
+    Abandon(handshake, OverLimit(absl::StrCat(
+                           "it timed out: ",
+                           by_limit ? "Limits::handshake_time" : "peer_timeout",
+                           " is ", absl::FormatDuration(HandshakeTime()))));
+  });
   handshake->greeter = std::make_unique<protocol::Greeter>(
       loop, std::move(connection),
       [this, handshake](absl::StatusOr<protocol::Hello> hello) {
@@ -113,26 +119,45 @@ void ListenerState::AwaitGreeting(Handshakes::iterator handshake,
         }
         if (!status.ok()) Abandon(handshake, status);
       });
+  return absl::OkStatus();
+}
+
+absl::Duration ListenerState::HandshakeTime() const {
+  const ContextOptions& options = context_->options();
+  return std::min(options.limits.handshake_time, options.peer_timeout);
+}
+
+absl::Status ListenerState::CheckRoomForPipe() const {
+  const size_t limit = context_->options().limits.unaccepted_pipes;
+  if (unaccepted_.size() < limit) return absl::OkStatus();
+  return OverLimit(absl::StrCat(
+      "too many pipes wait for Accept(): Limits::unaccepted_pipes is ", limit));
 }
 
 absl::Status ListenerState::OnGreeting(Handshake& handshake,
                                        protocol::Hello greeting) {
   TPL_RETURN_IF_ERROR(CommonVersion(greeting).status());
+  TPL_RETURN_IF_ERROR(CheckRoomForPipe());
+  handshake.peer = handshake.greeter->traits().peer_identity;
   protocol::Hello answer = context_->MakeHello();
-  answer.refused = refused_;
-  if (handshake.is_upgrade) {
-    const auto first = std::find_if(handshakes_.begin(), handshakes_.end(),
-                                    [&greeting](const Handshake& each) {
-                                      return !each.token.empty() &&
-                                             each.token == greeting.token;
-                                    });
+  answer.handshake_time = HandshakeTime();
+  answer.refused = entrance_.refused();
+  if (handshake.door.is_upgrade) {
+    const auto first = std::find_if(
+        handshakes_.begin(), handshakes_.end(), [&](const Handshake& each) {
+          return !each.invitation.token.empty() &&
+                 each.invitation.token == greeting.invitation.token &&
+                 each.peer == handshake.peer;
+        });
     if (first == handshakes_.end()) {
       return absl::PermissionDeniedError("it was not invited to this address");
     }
-  } else if (!offers_.empty()) {
-    TPL_ASSIGN_OR_RETURN(handshake.token, RandomToken());
-    answer.token = handshake.token;
-    answer.offers = offers_;
+    answer.invitation.countersign = first->invitation.countersign;
+  } else if (!entrance_.offers().empty()) {
+    TPL_ASSIGN_OR_RETURN(handshake.invitation.token, RandomToken());
+    TPL_ASSIGN_OR_RETURN(handshake.invitation.countersign, RandomToken());
+    answer.invitation = handshake.invitation;
+    answer.offers = entrance_.offers();
   }
   handshake.greeting = std::move(greeting);
   handshake.greeter->Send(answer);
@@ -143,15 +168,17 @@ absl::Status ListenerState::OnConfirmation(Handshakes::iterator handshake,
                                            protocol::Hello confirmation) {
   TPL_RETURN_IF_ERROR(confirmation.refusal);
   if (const auto* refused =
-          protocol::FindEntry(refused_, handshake->transport)) {
+          protocol::FindEntry(entrance_.refused(), handshake->door.transport)) {
     return absl::FailedPreconditionError(refused->reason);
   }
-  TPL_ASSIGN_OR_RETURN(auto paths, context_->MakePaths(policy_));
+  TPL_RETURN_IF_ERROR(CheckRoomForPipe());
+  TPL_ASSIGN_OR_RETURN(auto paths,
+                       context_->MakePaths(policy_, terms_.authenticated()));
   handshake->opening = PipeState::Create(
       *context_,
       {.stream = std::exchange(handshake->greeter, nullptr)->Release(),
        .paths = std::move(paths),
-       .transport = handshake->transport,
+       .transport = handshake->door.transport,
        .refused_transports = std::move(confirmation.refused),
        .version = *CommonVersion(*handshake->greeting),
        .own = context_->MakeHello(),
@@ -177,10 +204,7 @@ void ListenerState::Abandon(Handshakes::iterator handshake,
   // A peer that moves to another transport just hangs up.
   const bool is_routine = absl::IsUnavailable(reason) || closed_;
   HadMemoryFor([&] {
-    context_->loop().Log(is_routine ? LogLevel::kDebug : LogLevel::kWarning,
-                         absl::StrCat(url_, ": the handshake with ",
-                                      Printable(handshake->peer_address),
-                                      " failed: ", reason.message()));
+    LogFailure(*handshake, reason, is_routine);
     if (handshake->greeter != nullptr && !is_routine) {
       handshake->greeter->Send({.refusal = reason});
     }
@@ -189,6 +213,26 @@ void ListenerState::Abandon(Handshakes::iterator handshake,
     std::exchange(handshake->opening, nullptr)->Abort(reason);
   }
   handshakes_.erase(handshake);
+}
+
+void ListenerState::LogFailure(const Handshake& handshake,
+                               const absl::Status& reason, bool is_routine) {
+  EventLoop& loop = context_->loop();
+  if (!is_routine && Clock::now() >= warning_window_end_) {
+    warning_window_end_ = Clock::now() + kWarningWindow;
+    warnings_in_window_ = 0;
+  }
+  const bool warns = !is_routine && warnings_in_window_ < kWarningsPerWindow;
+  loop.Log(warns ? LogLevel::kWarning : LogLevel::kDebug,
+           absl::StrCat(url(), ": the handshake with ",
+                        Printable(handshake.peer_address),
+                        " failed: ", reason.message()));
+  if (warns && ++warnings_in_window_ == kWarningsPerWindow) {
+    loop.Log(LogLevel::kWarning,
+             absl::StrCat(url(), ": many handshakes fail, so for up to ",
+                          kWarningWindow.count(),
+                          " s they are logged at the debug level only"));
+  }
 }
 
 void ListenerState::Accept(AcceptCall& call) {
@@ -212,7 +256,7 @@ void ListenerState::HandOutPipes() {
 
 void ListenerState::StopConnecting() {
   if (std::exchange(closed_, true)) return;
-  acceptors_.clear();
+  entrance_.Close();
   while (!handshakes_.empty()) Abandon(handshakes_.begin(), closed_error_);
   for (const auto& pipe : unaccepted_) pipe->Abort(closed_error_);
   unaccepted_.clear();

@@ -6,14 +6,14 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "tensorpipe_like/listener.h"
 #include "tensorpipe_like/protocol/greeter.h"
 #include "tensorpipe_like/runtime/call.h"
+#include "tensorpipe_like/runtime/entrance.h"
 #include "tensorpipe_like/runtime/pipe_state.h"
-#include "tensorpipe_like/runtime/url.h"
+#include "tensorpipe_like/tls/tls_connection.h"
 
 namespace tensorpipe_like::runtime {
 
@@ -28,10 +28,10 @@ class ListenerState final : public Member,
   static absl::StatusOr<std::shared_ptr<ListenerState>> Create(
       ContextState& context, std::string_view url,
       const ListenOptions& options);
-  ListenerState(ContextState& context, PathPolicy policy);
+  ListenerState(ContextState& context, PathPolicy policy, tls::Terms terms);
 
   Engine& engine() const { return context_->engine(); }
-  const std::string& url() const { return url_; }
+  const std::string& url() const { return entrance_.url(); }
 
   void Accept(AcceptCall& call);
   void CancelAccept(AcceptCall& call, const absl::Status& reason);
@@ -39,38 +39,38 @@ class ListenerState final : public Member,
 
  private:
   struct Handshake final : protocol::GuardedLoop::Owner {
-    explicit Handshake(ListenerState& own_listener)
-        : listener(own_listener), loop(listener.context_->loop(), *this) {}
+    Handshake(ListenerState& own_listener, Door& own_door)
+        : listener(own_listener),
+          door(own_door),
+          loop(listener.context_->loop(), *this) {
+      ++door.handshakes;
+    }
+    ~Handshake() { --door.handshakes; }
 
     void OnOutOfMemory() override {
       listener.Abandon(position, OutOfMemoryError());
     }
 
     ListenerState& listener;
+    Door& door;
     protocol::GuardedLoop loop;
     std::list<Handshake>::iterator position;
-    std::string transport;
-    bool is_upgrade = false;
     std::string peer_address;
     std::unique_ptr<Watch> deadline;
     std::unique_ptr<protocol::Greeter> greeter;
     std::optional<protocol::Hello> greeting;
-    std::string token;
+    protocol::Invitation invitation;  // If it was given one.
+    PeerIdentity peer;                // Once it has greeted.
     std::shared_ptr<PipeState> opening;
   };
   using Handshakes = std::list<Handshake>;
 
-  absl::Status Open(const protocol::Paths& paths,
-                    const TransportEntry& transport,
-                    const std::vector<std::string>& addresses);
-  absl::StatusOr<std::string> AddAcceptor(const TransportEntry& transport,
-                                          const std::string& address,
-                                          bool is_upgrade);
-
-  void OnConnection(const std::string& transport, bool is_upgrade,
-                    std::unique_ptr<Connection> connection);
-  void AwaitGreeting(Handshakes::iterator handshake,
-                     std::unique_ptr<Connection> connection);
+  void OnConnection(Door& door, std::unique_ptr<Connection> connection);
+  void MakeRoom(const Door& door);
+  absl::Status AwaitGreeting(Handshakes::iterator handshake,
+                             std::unique_ptr<Connection> connection);
+  absl::Duration HandshakeTime() const;
+  absl::Status CheckRoomForPipe() const;
   absl::Status OnGreeting(Handshake& handshake, protocol::Hello greeting);
   absl::Status OnConfirmation(Handshakes::iterator handshake,
                               protocol::Hello confirmation);
@@ -78,19 +78,21 @@ class ListenerState final : public Member,
 
   // It does not throw.
   void Abandon(Handshakes::iterator handshake, const absl::Status& reason);
+  void LogFailure(const Handshake& handshake, const absl::Status& reason,
+                  bool is_routine);
   void HandOutPipes();
 
   const std::shared_ptr<ContextState> context_;
   const PathPolicy policy_;
-  std::string url_;
-  std::vector<std::unique_ptr<Acceptor>> acceptors_;
-  std::vector<protocol::TransportOffer> offers_;
-  std::vector<RefusedTransport> refused_;
+  const tls::Terms terms_;
+  Entrance entrance_;
   Handshakes handshakes_;
   std::deque<std::shared_ptr<PipeState>> unaccepted_;
   std::deque<AcceptCall*> accepts_;
   absl::Status closed_error_;
   bool closed_ = false;
+  Time warning_window_end_;
+  int warnings_in_window_ = 0;
 };
 
 class AcceptCall : public Call {

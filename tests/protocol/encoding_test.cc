@@ -47,8 +47,11 @@ TEST(Hello, EveryFieldComesBackPastAnUnknownOptionalOne) {
   body.Rest(EncodeHello({.name = "trainer",
                          .credit_bytes = 77,
                          .peer_timeout = absl::Seconds(3),
+                         .descriptor_bytes = 2000,
+                         .tensors = 0,
+                         .handshake_time = absl::Seconds(2),
                          .offers = {{"shm", "here"}},
-                         .token = "token",
+                         .invitation = {"token", "countersign"},
                          .refused = {{"ucx", "why\n"}},
                          .refusal = absl::UnauthenticatedError("no")}));
   const absl::StatusOr<Hello> hello = DecodeHello(body.view());
@@ -58,9 +61,21 @@ TEST(Hello, EveryFieldComesBackPastAnUnknownOptionalOne) {
   EXPECT_EQ(hello->credit_bytes, 77U);
   EXPECT_EQ(hello->peer_timeout, absl::Seconds(3));
   EXPECT_EQ(hello->offers.at(0).address, "here");
-  EXPECT_EQ(hello->token, "token");
+  EXPECT_EQ(hello->descriptor_bytes, 2000U);
+  EXPECT_EQ(hello->tensors, 0U);
+  EXPECT_EQ(hello->handshake_time, absl::Seconds(2));
+  EXPECT_EQ(hello->invitation.token, "token");
+  EXPECT_EQ(hello->invitation.countersign, "countersign");
   EXPECT_EQ(hello->refused.at(0).reason, "why\\x0a");
   EXPECT_EQ(hello->refusal, absl::UnauthenticatedError("no"));
+}
+
+TEST(Hello, ARefusalCannotPassForAnotherKindOfError) {
+  const auto hello = DecodeHello(
+      EncodeHello({.refusal = MakeError(absl::StatusCode::kCancelled,
+                                        Cause::kClosed, "no")}));
+  ASSERT_EQ(hello.status(), absl::OkStatus());
+  EXPECT_EQ(hello->refusal, absl::FailedPreconditionError("no"));
 }
 
 TEST(Hello, AnUnknownCriticalFieldIsAnError) {

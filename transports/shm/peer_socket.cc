@@ -68,16 +68,20 @@ absl::StatusOr<bool> MayBeUnmapped(uid_t uid) {
 // Tells the peer even if a child of fork() holds the socket too.
 PeerSocket::~PeerSocket() { shutdown(fd(), SHUT_RDWR); }
 
-absl::StatusOr<pid_t> PeerSocket::IdentifyPeer(Side own_side) const {
+absl::StatusOr<ucred> PeerSocket::IdentifyPeer() const {
   ucred peer = {};
   socklen_t size = sizeof peer;
   if (getsockopt(fd(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
     return ErrnoError(errno, "SO_PEERCRED");
   }
-  if (peer.pid == getpid()) return peer.pid;
+  return peer;
+}
+
+absl::Status CheckSameUser(const ucred& peer, Side own_side) {
+  if (peer.pid == getpid()) return absl::OkStatus();
   TPL_ASSIGN_OR_RETURN(const bool unmapped, MayBeUnmapped(peer.uid));
   const uid_t own_uid = geteuid();
-  if (!unmapped && peer.uid == own_uid) return peer.pid;
+  if (!unmapped && peer.uid == own_uid) return absl::OkStatus();
 
   // Both ends show the reason, so it does not speak of "the peer".
   const char* self = "the connecting process";
@@ -90,7 +94,8 @@ absl::StatusOr<pid_t> PeerSocket::IdentifyPeer(Side own_side) const {
                               "namespace of ",
                               self, " does not map")
                : absl::StrCat(other, " has uid ", peer.uid, " and ", self,
-                              " has uid ", own_uid)));
+                              " has uid ", own_uid),
+      " (with credentials, others may use an shm:// URL)"));
 }
 
 absl::StatusOr<UniqueFd> PeerSocket::OpenPeerPidfd(pid_t pid) const {

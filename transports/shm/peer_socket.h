@@ -1,7 +1,7 @@
 #ifndef TRANSPORTS_SHM_PEER_SOCKET_H_
 #define TRANSPORTS_SHM_PEER_SOCKET_H_
 
-#include <sys/types.h>
+#include <sys/socket.h>
 
 #include <cstdint>
 #include <deque>
@@ -16,6 +16,10 @@ namespace tensorpipe_like::shm {
 // The connector makes the rings, and sends them as its first descriptor.
 enum class Side { kConnector, kListener };
 
+// kPermissionDenied unless the peer surely runs as the same user. Abstract
+// sockets have no permissions to see to that.
+absl::Status CheckSameUser(const ucred& peer, Side own_side);
+
 // The Unix socket beside a pair of rings. Zero bytes wake the peer, and carry
 // descriptors. Any others are a status code and a reason for hanging up.
 class PeerSocket {
@@ -25,10 +29,8 @@ class PeerSocket {
 
   int fd() const { return socket_.get(); }
 
-  // The peer's pid, or 0 if this namespace has none for it. kPermissionDenied
-  // unless it surely runs as the same user, since abstract sockets have no
-  // permissions.
-  absl::StatusOr<pid_t> IdentifyPeer(Side own_side) const;
+  // As the kernel has it. The pid is 0 if this namespace has none for it.
+  absl::StatusOr<ucred> IdentifyPeer() const;
 
   // Readable once the peer has died, even if a child of it keeps the socket
   // open. kUnimplemented where the kernel is too old, or forbids it.

@@ -26,8 +26,8 @@ constexpr absl::Duration kLongestRedial = absl::Milliseconds(50);
 
 class ShmConnection final : public Connection {
  public:
-  ShmConnection(EventLoop& loop, UniqueFd socket, Side side)
-      : loop_(loop), socket_(std::move(socket)), side_(side) {}
+  ShmConnection(EventLoop& loop, UniqueFd socket, Side side, Users users)
+      : loop_(loop), socket_(std::move(socket)), side_(side), users_(users) {}
 
   absl::Status StartAccepted() {
     absl::Status status = Start();
@@ -100,7 +100,13 @@ class ShmConnection final : public Connection {
 
  private:
   absl::Status Start() {
-    TPL_ASSIGN_OR_RETURN(const pid_t pid, socket_.IdentifyPeer(side_));
+    TPL_ASSIGN_OR_RETURN(const ucred peer, socket_.IdentifyPeer());
+    const absl::Status same_user = CheckSameUser(peer, side_);
+    if (users_ == Users::kOwn || !absl::IsPermissionDenied(same_user)) {
+      TPL_RETURN_IF_ERROR(same_user);
+    }
+    const pid_t pid = peer.pid;
+    traits_.same_user = same_user.ok();
     traits_.peer_address = "a process in another PID namespace";
     if (pid > 0) {
       traits_.peer_address = absl::StrCat("pid ", pid);
@@ -174,6 +180,7 @@ class ShmConnection final : public Connection {
   EventLoop& loop_;
   PeerSocket socket_;
   const Side side_;
+  const Users users_;
   ConnectionTraits traits_ = {.passes_fds = true, .costly_calls = false};
   UniqueFd pidfd_;
   MappedRings rings_;
@@ -189,17 +196,17 @@ class ShmConnection final : public Connection {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Connection>> NewDialledConnection(
-    EventLoop& loop, UniqueFd socket, Dial dial) {
+    Users users, EventLoop& loop, UniqueFd socket, Dial dial) {
   auto connection = std::make_unique<ShmConnection>(loop, std::move(socket),
-                                                    Side::kConnector);
+                                                    Side::kConnector, users);
   TPL_RETURN_IF_ERROR(connection->StartDialling(std::move(dial)));
   return connection;
 }
 
 absl::StatusOr<std::unique_ptr<Connection>> NewAcceptedConnection(
-    EventLoop& loop, UniqueFd socket) {
-  auto connection =
-      std::make_unique<ShmConnection>(loop, std::move(socket), Side::kListener);
+    Users users, EventLoop& loop, UniqueFd socket) {
+  auto connection = std::make_unique<ShmConnection>(loop, std::move(socket),
+                                                    Side::kListener, users);
   TPL_RETURN_IF_ERROR(connection->StartAccepted());
   return connection;
 }

@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <cstddef>
+#include <functional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -70,6 +71,13 @@ bool IsStaleSocket(const std::string& path, const UnixAddress& address) {
          probe.ok() && address.Connect(probe->get()) == ECONNREFUSED;
 }
 
+// Between users the rings are encrypted, so a move to them would gain nothing.
+template <typename Request>
+Users UsersFor(const Request& request) {
+  return request.authenticated && !request.is_upgrade ? Users::kAny
+                                                      : Users::kOwn;
+}
+
 class ShmTransport final : public Transport {
  public:
   absl::Status Check() override {
@@ -79,6 +87,8 @@ class ShmTransport final : public Transport {
   }
 
   std::optional<std::string> UpgradeAddress() const override { return ""; }
+
+  bool IsLocal(std::string_view /*address*/) const override { return true; }
 
   absl::StatusOr<std::unique_ptr<Acceptor>> Listen(
       ListenRequest request) override {
@@ -94,7 +104,7 @@ class ShmTransport final : public Transport {
       return ErrnoError(error, "bind");
     }
     sockets::AcceptHooks hooks = {
-        .wrap = &NewAcceptedConnection,
+        .wrap = std::bind_front(&NewAcceptedConnection, UsersFor(request)),
         .turn_away = [](UniqueFd accepted, const absl::Status& reason) {
           PeerSocket(std::move(accepted)).TurnAway(reason);
         }};
@@ -105,11 +115,14 @@ class ShmTransport final : public Transport {
 
   absl::StatusOr<std::unique_ptr<Connection>> Connect(
       const ConnectRequest& request) override {
+    if (request.is_upgrade && UnixAddress::IsFile(request.address)) {
+      return absl::InvalidArgumentError("the listener offers a file");
+    }
     TPL_ASSIGN_OR_RETURN(const UnixAddress address,
                          UnixAddress::Parse(request.address));
     TPL_ASSIGN_OR_RETURN(UniqueFd socket, sockets::NewSocket(AF_UNIX));
     return NewDialledConnection(
-        request.loop, std::move(socket),
+        UsersFor(request), request.loop, std::move(socket),
         [address, is_file = UnixAddress::IsFile(request.address)](
             int fd) -> absl::StatusOr<bool> {
           const int error = address.Connect(fd);

@@ -1,6 +1,7 @@
 #include "transports/tcp/socket_address.h"
 
 #include <netdb.h>
+#include <netinet/in.h>
 
 #include <algorithm>
 #include <array>
@@ -68,6 +69,25 @@ std::string SocketAddress::ToString() const {
   return storage.ss_family == AF_INET6
              ? absl::StrCat("[", host.data(), "]:", port.data())
              : absl::StrCat(host.data(), ":", port.data());
+}
+
+bool SocketAddress::IsLoopback() const {
+  if (storage.ss_family == AF_INET) {
+    const in_addr& address =
+        reinterpret_cast<const sockaddr_in&>(storage).sin_addr;
+    return ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET;
+  }
+  const in6_addr& address =
+      reinterpret_cast<const sockaddr_in6&>(storage).sin6_addr;
+  return IN6_IS_ADDR_LOOPBACK(&address) ||
+         (IN6_IS_ADDR_V4MAPPED(&address) &&
+          address.s6_addr[12] == IN_LOOPBACKNET);
+}
+
+std::optional<std::string> HostPart(std::string_view address) {
+  const absl::StatusOr<HostAndPort> parts = Split(address);
+  if (!parts.ok()) return std::nullopt;
+  return parts->host.substr(0, parts->host.find('%'));
 }
 
 absl::StatusOr<std::vector<SocketAddress>> Resolve(std::string_view address,

@@ -3,6 +3,7 @@
 
 #include <sys/socket.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,9 +21,15 @@ struct SocketAddress {
   // Such as "10.0.0.1:7000" or "[::1]:7000".
   std::string ToString() const;
 
+  bool IsLoopback() const;
+
   sockaddr_storage storage = {};
   socklen_t size = sizeof storage;
 };
+
+// The host of HOST:PORT, without brackets or an IPv6 zone, unless it is
+// malformed.
+std::optional<std::string> HostPart(std::string_view address);
 
 enum class Names { kRefuse, kLookUp };
 

@@ -50,6 +50,16 @@ class TcpTransport final : public Transport {
     return addresses;
   }
 
+  bool IsLocal(std::string_view address) const override {
+    const auto found = Resolve(address, Names::kRefuse);
+    return found.ok() ? found->front().IsLoopback()
+                      : absl::IsInvalidArgument(found.status());
+  }
+
+  std::optional<std::string> HostOf(std::string_view address) const override {
+    return HostPart(address);
+  }
+
   absl::StatusOr<std::unique_ptr<Acceptor>> Listen(
       ListenRequest request) override {
     TPL_ASSIGN_OR_RETURN(const auto found,

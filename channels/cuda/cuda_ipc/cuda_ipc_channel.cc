@@ -1,9 +1,5 @@
 #include "channels/cuda/cuda_ipc/cuda_ipc_channel.h"
 
-#include <sys/eventfd.h>
-
-#include <array>
-#include <cerrno>
 #include <cstring>
 #include <string>
 #include <utility>
@@ -32,12 +28,7 @@ absl::Status CopyAndWait(CopyQueue& queue, Device to, Device from, Copy copy) {
 // The driver's own error would not name a lack of descriptors. It may take one
 // for the memory, and another for the handle.
 absl::Status CheckFdsForTheDriver() {
-  std::array<UniqueFd, 2> spares;
-  for (UniqueFd& spare : spares) {
-    spare = UniqueFd(eventfd(0, EFD_CLOEXEC));
-    if (!spare.valid()) return ErrnoError(errno, "cannot share the ring");
-  }
-  return absl::OkStatus();
+  return CheckSpareFds(2, "cannot share the ring");
 }
 
 struct ExportedRing {

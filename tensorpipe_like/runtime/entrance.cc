@@ -1,0 +1,70 @@
+#include "tensorpipe_like/runtime/entrance.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tensorpipe_like/status_macros.h"
+#include "tensorpipe_like/text.h"
+
+namespace tensorpipe_like::runtime {
+
+absl::Status Entrance::Open(const Plan& plan) {
+  // The first address that this host has. One that is in use is an error, or
+  // two listeners could take the same name unnoticed.
+  absl::StatusOr<std::string> bound =
+      absl::UnavailableError("the name has no address");
+  for (const std::string& address : plan.addresses) {
+    bound = AddDoor(plan, plan.transport, address);
+    if (!absl::IsUnavailable(bound.status())) break;
+  }
+  TPL_RETURN_IF_ERROR(bound.status());
+  url_ = absl::StrCat(plan.transport.name, "://", *bound);
+  if (!plan.transport.status.ok()) {
+    refused_.push_back({plan.transport.name, MessageOf(plan.transport.status)});
+  }
+
+  for (const TransportEntry& better : plan.paths.transports) {
+    if (!IsUpgrade(plan.transport, better)) continue;
+    const absl::StatusOr<std::string> address =
+        better.status.ok()
+            ? AddDoor(plan, better, *better.backend->UpgradeAddress())
+            : better.status;
+    if (address.ok()) {
+      offers_.push_back({better.name, *address});
+    } else {
+      refused_.push_back({better.name, MessageOf(address.status())});
+    }
+  }
+  return absl::OkStatus();
+}
+
+void Entrance::Close() {
+  for (Door& door : doors_) door.acceptor.reset();
+}
+
+absl::StatusOr<std::string> Entrance::AddDoor(const Plan& plan,
+                                              const TransportEntry& transport,
+                                              const std::string& address) {
+  if (!plan.authenticated && !plan.insecure &&
+      !transport.backend->IsLocal(address)) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "other hosts could reach ", Quote(address),
+        ", and there are no credentials. Give both ends the same secret (set "
+        "TPL_SECRET or TPL_SECRET_FILE, or ContextOptions::credentials) or "
+        "certificates; or set ListenOptions::insecure to serve anyone, "
+        "unencrypted"));
+  }
+  Door& door = doors_.emplace_back(
+      Door{transport.name, /*is_upgrade=*/&transport != &plan.transport});
+  TPL_ASSIGN_OR_RETURN(
+      door.acceptor,
+      transport.backend->Listen(
+          {.loop = plan.loop,
+           .address = address,
+           .on_connection = std::bind_front(plan.on_connection, std::ref(door)),
+           .authenticated = plan.authenticated,
+           .is_upgrade = door.is_upgrade}));
+  return door.acceptor->address();
+}
+
+}  // namespace tensorpipe_like::runtime

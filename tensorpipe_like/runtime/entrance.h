@@ -1,0 +1,62 @@
+#ifndef TENSORPIPE_LIKE_RUNTIME_ENTRANCE_H_
+#define TENSORPIPE_LIKE_RUNTIME_ENTRANCE_H_
+
+#include <cstddef>
+#include <functional>
+#include <list>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "tensorpipe_like/protocol/hello.h"
+#include "tensorpipe_like/runtime/url.h"
+
+namespace tensorpipe_like::runtime {
+
+// One address that a listener takes connections at.
+struct Door {
+  std::string transport;
+  bool is_upgrade = false;  // It is for invited peers only.
+  std::unique_ptr<Acceptor> acceptor = {};
+  size_t handshakes = 0;  // That are under way.
+};
+
+// A listener's doors: the one in its URL, and one for each better transport.
+class Entrance {
+ public:
+  struct Plan {
+    EventLoop& loop;
+    const protocol::Paths& paths;
+    const TransportEntry& transport;
+    std::vector<std::string> addresses;  // The first that works is taken.
+    bool authenticated = false;
+    bool insecure = false;
+    std::function<void(Door&, std::unique_ptr<Connection>)> on_connection;
+  };
+
+  absl::Status Open(const Plan& plan);
+
+  // Frees the addresses. The doors stay, for the handshakes that came by them.
+  void Close();
+
+  const std::string& url() const { return url_; }
+  const std::vector<protocol::TransportOffer>& offers() const {
+    return offers_;
+  }
+  const std::vector<RefusedTransport>& refused() const { return refused_; }
+
+ private:
+  absl::StatusOr<std::string> AddDoor(const Plan& plan,
+                                      const TransportEntry& transport,
+                                      const std::string& address);
+
+  std::list<Door> doors_;
+  std::string url_;
+  std::vector<protocol::TransportOffer> offers_;
+  std::vector<RefusedTransport> refused_;
+};
+
+}  // namespace tensorpipe_like::runtime
+
+#endif  // TENSORPIPE_LIKE_RUNTIME_ENTRANCE_H_

@@ -1,0 +1,60 @@
+#ifndef TENSORPIPE_LIKE_TLS_AUTHENTICATION_H_
+#define TENSORPIPE_LIKE_TLS_AUTHENTICATION_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tensorpipe_like/tls/ciphertext.h"
+#include "tensorpipe_like/tls/openssl.h"
+#include "tensorpipe_like/tls/tls_connection.h"
+
+namespace tensorpipe_like::tls {
+
+// The start of a connection: TLS's handshake, and then one byte each way with
+// that end's verdict on the other. TLS 1.3 alone would not tell a connector
+// whether it has been accepted.
+class Authentication {
+ public:
+  Authentication(SSL& ssl, Ciphertext& ciphertext, const Connection& connection,
+                 const Terms& terms);
+
+  // Goes as far as it can without blocking, and says whether it is done. It is
+  // not called again after that, or after an error. It reads nothing beyond the
+  // peer's verdict.
+  absl::StatusOr<bool> Advance();
+
+  // Once it is done.
+  const PeerIdentity& peer() const { return peer_; }
+  bool needs_encryption() const {
+    return own_verdict_ != kSameUser || peer_verdict_ != kSameUser;
+  }
+
+ private:
+  enum Verdict : char { kAccepted = 0, kSameUser = 1, kNotAllowed = 2 };
+
+  absl::StatusOr<bool> Exchange();
+  absl::Status GiveVerdict();
+  absl::Status Identify();
+  bool IsAllowed() const;
+
+  // After a call of OpenSSL's that did not succeed: OK if it only needs input.
+  absl::Status WhyStalled(int result);
+  std::string Explain(OpenSslError error) const;
+  absl::Status ConnectionError() const;
+  const char* other_end() const;
+
+  SSL& ssl_;
+  Ciphertext& ciphertext_;
+  const Connection& connection_;
+  const Proof proof_;
+  const std::vector<std::string> allowed_peers_;
+  PeerIdentity peer_;
+  std::optional<char> own_verdict_;
+  std::optional<char> peer_verdict_;
+};
+
+}  // namespace tensorpipe_like::tls
+
+#endif  // TENSORPIPE_LIKE_TLS_AUTHENTICATION_H_

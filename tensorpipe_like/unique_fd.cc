@@ -1,0 +1,21 @@
+#include "tensorpipe_like/unique_fd.h"
+
+#include <sys/eventfd.h>
+
+#include <cerrno>
+#include <vector>
+
+#include "tensorpipe_like/text.h"
+
+namespace tensorpipe_like {
+
+absl::Status CheckSpareFds(int count, std::string_view what) {
+  std::vector<UniqueFd> spares(count);
+  for (UniqueFd& spare : spares) {
+    spare = UniqueFd(eventfd(0, EFD_CLOEXEC));
+    if (!spare.valid()) return ErrnoError(errno, what);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tensorpipe_like
