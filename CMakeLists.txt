@@ -24,7 +24,7 @@ if(TPL_BUILD_PROGRAMS)
   add_subdirectory(benchmarks)
   add_custom_target(programs)
   add_dependencies(programs
-    checkpoint_sync crowd ping_pong reaction rpc_server tpl yardstick)
+    checkpoint_sync crowd encryption ping_pong reaction rpc_server tpl yardstick)
 endif()
 
 if(TPL_BUILD_TESTS)

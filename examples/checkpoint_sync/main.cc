@@ -51,9 +51,11 @@ int Main(int argc, char** argv) {
   flags.AddDeviceFlag(command_line);
   flags.AddPeerDeviceFlag(command_line);
   flags.AddPathFlags(command_line);
+  flags.AddCredentialFlags(command_line);
+  flags.AddInsecureFlag(command_line);
   flags.AddConnectFlags(command_line);
   return command_line.Run(argc, argv, [&](const Operands& operands) {
-    TPL_RETURN_IF_ERROR(flags.Check());
+    TPL_RETURN_IF_ERROR(flags.Settle());
     if (!flags.listen_url.empty()) return RunReceiver(flags, operands);
     if (!flags.connect_url.empty()) return RunSender(flags, operands);
     return RunBoth(flags, operands);

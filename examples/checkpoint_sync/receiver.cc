@@ -113,9 +113,8 @@ absl::Status ListenAndReceive(const ReceiverOptions& options,
   TPL_ASSIGN_OR_RETURN(const tpl::Context context, tpl::Context::Create());
   TPL_ASSIGN_OR_RETURN(DeviceMemory memory,
                        DeviceMemory::Open(context, flags.device));
-  TPL_ASSIGN_OR_RETURN(
-      const tpl::Listener listener,
-      context.Listen(flags.listen_url, flags.listen_options()));
+  TPL_ASSIGN_OR_RETURN(const tpl::Listener listener,
+                       flags.Listen(context, flags.listen_url));
   announce(listener.url());
   TPL_ASSIGN_OR_RETURN(const tpl::Pipe pipe, listener.Accept({.stop = stop}));
   listener.Close();

@@ -61,6 +61,12 @@ void PrintPaths(const tpl::PipeInfo& info) {
   for (const tpl::RefusedTransport& refused : info.refused_transports) {
     PrintRow("", refused.name, "refused: " + refused.reason);
   }
+  if (info.peer_identity.proof != tpl::Proof::kNone) {
+    absl::PrintF(
+        "  %-17s %s\n  %-17s %s\n", "peer has", info.peer_identity.ToString(),
+        "cipher",
+        info.cipher.empty() ? "none: the memory is one user's" : info.cipher);
+  }
   std::string previous_route;
   for (const tpl::ChannelInfo& channel : info.sent.channels) {
     const std::string route = absl::StrCat(channel.source.ToString(), " -> ",

@@ -2,9 +2,12 @@
 
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "examples/common/peer_process.h"
 #include "examples/common/units.h"
+#include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/status_macros.h"
 
 namespace programs {
 namespace {
@@ -70,7 +73,37 @@ void PipeFlags::AddPeerDeviceFlag(CommandLine& command_line) {
                         peer_device, tpl::Device::Parse);
 }
 
-absl::Status PipeFlags::Check() const {
+void PipeFlags::AddCredentialFlags(CommandLine& command_line) {
+  command_line.Add("--secret-file FILE",
+                   "Authenticate and encrypt with the secret in this file, "
+                   "which both ends have. "
+                   "Default: TPL_SECRET or TPL_SECRET_FILE, if set.",
+                   StoreIn(secret_file));
+  command_line.Add(
+      "--certificate FILE",
+      "Or with this PEM certificate, which needs the next two flags.",
+      StoreIn(certificate_files.certificate));
+  command_line.Add("--key FILE", "Its private key.",
+                   StoreIn(certificate_files.key));
+  command_line.Add("--authorities FILE",
+                   "The certificates of those who may sign the peer's.",
+                   StoreIn(certificate_files.authorities));
+  command_line.Add("--allow-peers NAMES",
+                   "The peer's certificate must be for one of these, or '*' "
+                   "for any. Default: any "
+                   "when listening, and the URL's host when connecting.",
+                   AppendTo(allowed_peers));
+}
+
+void PipeFlags::AddInsecureFlag(CommandLine& command_line) {
+  command_line.AddSwitch(
+      "--insecure",
+      "Without credentials, listen at an address that other hosts can reach, "
+      "and serve anyone, unencrypted.",
+      insecure);
+}
+
+absl::Status PipeFlags::Settle() {
   if (!listen_url.empty() && !connect_url.empty()) {
     return absl::InvalidArgumentError(
         "give --listen or --connect, or neither to run both ends");
@@ -79,7 +112,39 @@ absl::Status PipeFlags::Check() const {
     return absl::InvalidArgumentError(
         "--peer-device is for running both ends: give the other end --device");
   }
+  const auto& [certificate, key, authorities] = certificate_files;
+  if (!(certificate + key + authorities).empty()) {
+    if (!secret_file.empty()) {
+      return absl::InvalidArgumentError(
+          "give --secret-file or certificates, not both");
+    }
+    if (certificate.empty() || key.empty() || authorities.empty()) {
+      return absl::InvalidArgumentError(
+          "--certificate, --key and --authorities go together");
+    }
+    TPL_ASSIGN_OR_RETURN(
+        credentials, tpl::Credentials::FromCertificateFiles(certificate_files));
+  } else if (!secret_file.empty()) {
+    TPL_ASSIGN_OR_RETURN(credentials,
+                         tpl::Credentials::FromSecretFile(secret_file));
+  }
   return absl::OkStatus();
+}
+
+absl::StatusOr<tpl::Listener> PipeFlags::Listen(const tpl::Context& context,
+                                                const std::string& url) const {
+  absl::StatusOr<tpl::Listener> listener =
+      context.Listen(url, {.paths = paths,
+                           .credentials = credentials,
+                           .allowed_peers = allowed_peers,
+                           .insecure = insecure});
+  if (!absl::IsFailedPrecondition(listener.status()) ||
+      tpl::CauseOf(listener.status()) != tpl::Cause::kOther) {
+    return listener;
+  }
+  return absl::FailedPreconditionError(absl::StrCat(
+      listener.status().message(),
+      ". The flags for that are --secret-file, --certificate and --insecure"));
 }
 
 PipeFlags PipeFlags::ForPeerProcess() const {

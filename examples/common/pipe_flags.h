@@ -3,12 +3,12 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "examples/common/command_line.h"
-#include "tensorpipe_like/device.h"
-#include "tensorpipe_like/options.h"
+#include "tensorpipe_like/context.h"
 
 namespace programs {
 
@@ -22,15 +22,24 @@ struct PipeFlags {
   void AddDeviceFlag(CommandLine& command_line);      // --device
   void AddPeerDeviceFlag(CommandLine& command_line);  // --peer-device
 
-  // A usage error if the flags contradict each other.
-  absl::Status Check() const;
+  // --secret-file, --certificate, --key, --authorities, --allow-peers
+  void AddCredentialFlags(CommandLine& command_line);
+  void AddInsecureFlag(CommandLine& command_line);  // --insecure
+
+  // Loads the credentials. A usage error if the flags contradict each other.
+  absl::Status Settle();
 
   // The flags of the listening end, where one command runs both.
   PipeFlags ForPeerProcess() const;
 
-  tpl::ListenOptions listen_options() const { return {.paths = paths}; }
+  absl::StatusOr<tpl::Listener> Listen(const tpl::Context& context,
+                                       const std::string& url) const;
   tpl::ConnectOptions connect_options() const {
-    return {.timeout = timeout, .wait_for_listener = wait, .paths = paths};
+    return {.timeout = timeout,
+            .wait_for_listener = wait,
+            .paths = paths,
+            .credentials = credentials,
+            .allowed_peers = allowed_peers};
   }
 
   std::string listen_url;
@@ -40,6 +49,11 @@ struct PipeFlags {
   tpl::PathPolicy paths;
   tpl::Device device;
   std::optional<tpl::Device> peer_device;
+  std::string secret_file;
+  tpl::Certificates certificate_files;
+  std::optional<tpl::Credentials> credentials;  // From those files.
+  std::vector<std::string> allowed_peers;
+  bool insecure = false;
 };
 
 }  // namespace programs

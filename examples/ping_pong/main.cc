@@ -60,9 +60,8 @@ absl::Status Pong(const PipeFlags& flags, const Announce& announce) {
   TPL_ASSIGN_OR_RETURN(const tpl::Context context, tpl::Context::Create());
   TPL_ASSIGN_OR_RETURN(const DeviceMemory memory,
                        DeviceMemory::Open(context, flags.device));
-  TPL_ASSIGN_OR_RETURN(
-      const tpl::Listener listener,
-      context.Listen(flags.listen_url, flags.listen_options()));
+  TPL_ASSIGN_OR_RETURN(const tpl::Listener listener,
+                       flags.Listen(context, flags.listen_url));
   announce(listener.url());
   TPL_ASSIGN_OR_RETURN(const tpl::Pipe pipe, listener.Accept());
   listener.Close();
@@ -154,10 +153,12 @@ int Main(int argc, char** argv) {
                         "How long to time each size. Default: 0.4.",
                         game.duration, ParseSeconds);
   flags.AddPathFlags(command_line);
+  flags.AddCredentialFlags(command_line);
+  flags.AddInsecureFlag(command_line);
   flags.AddConnectFlags(command_line);
   return command_line.Run(argc, argv, [&](const Operands& operands) {
     TPL_RETURN_IF_ERROR(ExpectOperands(operands, {}));
-    TPL_RETURN_IF_ERROR(flags.Check());
+    TPL_RETURN_IF_ERROR(flags.Settle());
     return Run(flags, game);
   });
 }

@@ -41,9 +41,8 @@ absl::Status Serve(const PipeFlags& flags, const Announce& announce) {
       tpl::Context::Create({.progress = tpl::Progress::kManual}));
   TPL_ASSIGN_OR_RETURN(const std::unique_ptr<EventLoop> loop,
                        EventLoop::Create(context));
-  TPL_ASSIGN_OR_RETURN(
-      tpl::Listener listener,
-      context.Listen(flags.listen_url, flags.listen_options()));
+  TPL_ASSIGN_OR_RETURN(tpl::Listener listener,
+                       flags.Listen(context, flags.listen_url));
   announce(listener.url());
   Server server(std::move(listener),
                 [&loop](const absl::Status& error) { loop->Stop(error); });
@@ -88,10 +87,12 @@ int Main(int argc, char** argv) {
   command_line.AddValue("--count N", "How many calls each makes. Default: 100.",
                         load.calls_each, ParseCount);
   flags.AddPathFlags(command_line);
+  flags.AddCredentialFlags(command_line);
+  flags.AddInsecureFlag(command_line);
   flags.AddConnectFlags(command_line);
   return command_line.Run(argc, argv, [&](const Operands& operands) {
     TPL_RETURN_IF_ERROR(ExpectOperands(operands, {}));
-    TPL_RETURN_IF_ERROR(flags.Check());
+    TPL_RETURN_IF_ERROR(flags.Settle());
     if (load.clients > kMaxClients) {
       return absl::InvalidArgumentError(
           absl::StrFormat("--clients: the limit is %d", kMaxClients));

@@ -168,8 +168,7 @@ std::string Authentication::Explain(OpenSslError error) const {
        alert == SSL_AD_ILLEGAL_PARAMETER || alert == SSL_AD_DECRYPT_ERROR)) {
     return absl::StrCat(other_end(), " has a different shared secret");
   }
-  if (reason == SSL_R_CERTIFICATE_VERIFY_FAILED ||
-      SSL_get_verify_result(&ssl_) != X509_V_OK) {
+  if (!has_secret && SSL_get_verify_result(&ssl_) != X509_V_OK) {
     return absl::StrCat(
         other_end(), "'s certificate is not trusted: ",
         X509_verify_cert_error_string(SSL_get_verify_result(&ssl_)));

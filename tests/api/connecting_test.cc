@@ -15,72 +15,12 @@
 #include "absl/time/clock.h"
 #include "tensorpipe_like/unique_fd.h"
 #include "tests/api/link.h"
+#include "tests/support/raw_socket.h"
 #include "tests/support/status.h"
+#include "tests/support/temporary_folder.h"
 
 namespace tensorpipe_like::test {
 namespace {
-
-int PortOf(const std::string& url) {
-  return std::stoi(url.substr(url.rfind(':') + 1));
-}
-
-// A plain TCP socket on 127.0.0.1.
-class RawSocket {
- public:
-  // Holds a free port, where connections are refused until Listen().
-  static RawSocket Bound() {
-    RawSocket raw(0);
-    socklen_t size = sizeof(raw.address_);
-    EXPECT_EQ(bind(raw.fd_.get(), raw.address(), size), 0);
-    EXPECT_EQ(getsockname(raw.fd_.get(), raw.address(), &size), 0);
-    return raw;
-  }
-
-  static RawSocket ConnectedTo(const Listener& listener) {
-    RawSocket raw(PortOf(listener.url()));
-    EXPECT_EQ(connect(raw.fd_.get(), raw.address(), sizeof(raw.address_)), 0);
-    return raw;
-  }
-
-  std::string url() const {
-    return absl::StrCat("tcp://127.0.0.1:", ntohs(address_.sin_port));
-  }
-
-  void Listen() const { EXPECT_EQ(listen(fd_.get(), 8), 0); }
-
-  // The first bytes that the next client sends.
-  std::string AcceptGreeting() const {
-    const UniqueFd client(accept4(fd_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    std::string bytes(64 * kKiB, '\0');
-    const ssize_t size = recv(client.get(), bytes.data(), bytes.size(), 0);
-    return bytes.substr(0, std::max<ssize_t>(size, 0));
-  }
-
-  // The other end may hang up before it has read everything.
-  void Offer(const std::string& bytes) const {
-    send(fd_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
-  }
-
-  void StopSending() const { shutdown(fd_.get(), SHUT_WR); }
-
-  void AwaitHangUp() const {
-    Checkpoint("waiting for the listener to hang up");
-    char ignored[4096];
-    while (recv(fd_.get(), ignored, sizeof(ignored), 0) > 0) continue;
-  }
-
- private:
-  explicit RawSocket(int port) {
-    address_.sin_family = AF_INET;
-    address_.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-    address_.sin_port = htons(port);
-  }
-
-  sockaddr* address() { return reinterpret_cast<sockaddr*>(&address_); }
-
-  UniqueFd fd_{socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
-  sockaddr_in address_ = {};
-};
 
 bool HasIpv6Loopback() {
   const UniqueFd fd(socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0));
@@ -90,17 +30,6 @@ bool HasIpv6Loopback() {
   return bind(fd.get(), reinterpret_cast<const sockaddr*>(&address),
               sizeof(address)) == 0;
 }
-
-class TemporaryFolder {
- public:
-  TemporaryFolder() { EXPECT_NE(mkdtemp(path_.data()), nullptr); }
-  ~TemporaryFolder() { std::filesystem::remove_all(path_); }
-
-  std::string operator/(const char* name) const { return path_ + "/" + name; }
-
- private:
-  std::string path_ = testing::TempDir() + "tpl-XXXXXX";
-};
 
 std::string PrivateShmUrl() { return absl::StrCat("shm://test-", getpid()); }
 

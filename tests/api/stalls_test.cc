@@ -28,6 +28,7 @@ class StuckTransport : public Transport {
   }
 
   std::optional<std::string> UpgradeAddress() const override { return "here"; }
+  bool IsLocal(std::string_view /*address*/) const override { return true; }
   absl::StatusOr<std::unique_ptr<Acceptor>> Listen(ListenRequest) override {
     return std::make_unique<Deaf>();
   }

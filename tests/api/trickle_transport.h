@@ -23,6 +23,7 @@ class TrickleTransport : public Transport {
   bool NeedsLookup(std::string_view address) const override;
   absl::StatusOr<std::vector<std::string>> Lookup(
       std::string_view address) const override;
+  bool IsLocal(std::string_view /*address*/) const override { return true; }
   absl::StatusOr<std::unique_ptr<Acceptor>> Listen(
       ListenRequest request) override;
   absl::StatusOr<std::unique_ptr<Connection>> Connect(

@@ -28,7 +28,8 @@ End::End(const Place& place)
   if (place.side != 0) return;
   const Path& path = place.link.path;
   listener_ = test::OrDie(place.node.WithContext([&](const Context& context) {
-    return context.Listen(path.url, {.paths = path.policy});
+    return context.Listen(
+        path.url, {.paths = path.policy, .credentials = path.credentials});
   }));
   listener_.url().copy(place.record.url.data(), place.record.url.size() - 1);
 }
@@ -80,7 +81,8 @@ bool End::Accept() {
 
 bool End::Connect() {
   test::Checkpoint("connecting");
-  const ConnectOptions options = {.paths = place_.link.path.policy};
+  const ConnectOptions options = {.paths = place_.link.path.policy,
+                                  .credentials = place_.link.path.credentials};
   const std::string url = place_.record.url.data();
   const auto attempt =
       std::make_shared<Attempt>(sender_, Attempt::Form::kAsync, /*odds=*/0);

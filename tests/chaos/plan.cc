@@ -19,6 +19,13 @@ std::vector<Path> AllPaths(bool cuda) {
       {"cma", kAnyShmUrl, {.require = {"shm", "cma"}}},
       {"xth", kAnyShmUrl, {.require = {"xth"}}, /*in_one_process=*/true},
       {"defaults", kAnyTcpUrl},
+      {.name = "tls",
+       .url = kAnyTcpUrl,
+       .policy = {.require = {"tcp"}},
+       .credentials = test::TestSecret()},
+      {.name = "tls, then shm",
+       .url = kAnyTcpUrl,
+       .credentials = test::TestSecret()},
   };
   if (!cuda) return paths;
   for (Path path : std::vector<Path>{

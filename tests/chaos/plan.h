@@ -56,6 +56,7 @@ struct Path {
   PathPolicy policy = {};
   bool in_one_process = false;
   bool uses_cuda = false;
+  Credentials credentials = {};
 };
 
 struct EndPlan {

@@ -16,12 +16,13 @@ absl::Status Unexpected(const std::string& what, const PipeInfo& info) {
 
 }  // namespace
 
-INSTANTIATE_TEST_SUITE_P(, Conformance, testing::ValuesIn(AllPaths()),
+INSTANTIATE_TEST_SUITE_P(, Conformance, testing::ValuesIn(AllPathsAndTls()),
                          testing::PrintToStringParamName());
-INSTANTIATE_TEST_SUITE_P(, ProcessConformance,
-                         testing::ValuesIn(PathsBetweenProcesses()),
-                         testing::PrintToStringParamName());
-INSTANTIATE_TEST_SUITE_P(, LongConformance, testing::ValuesIn(AllPaths()),
+INSTANTIATE_TEST_SUITE_P(
+    , ProcessConformance,
+    testing::ValuesIn(PathsBetweenProcesses(AllPathsAndTls())),
+    testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, LongConformance, testing::ValuesIn(AllPathsAndTls()),
                          testing::PrintToStringParamName());
 
 End::End(Side& own_side, const Path& own_path, const ContextOptions& options,
@@ -145,7 +146,8 @@ void Conformance::Run(const Scenario& scenario, const Body& sender,
              .progress = receives ? scenario.receiver_progress
                                   : Progress::kBackgroundThread,
              .eager_bytes = scenario.eager_bytes,
-             .credit_bytes = scenario.credit_bytes},
+             .credit_bytes = scenario.credit_bytes,
+             .credentials = path.authenticated ? TestSecret() : Credentials()},
             receives ? path.target : path.source);
     ASSERT_OK_AND_ASSIGN(
         end.pipe, ConnectSides(side, end.context, path.url, PolicyFor(path)));

@@ -37,6 +37,7 @@ struct Path {
   Device source = {};   // Of the sender's memory.
   Device target = {};
   Placement placement = Placement::kTwoProcesses;
+  bool authenticated = false;
 };
 
 inline void PrintTo(const Path& path, std::ostream* out) { *out << path.name; }
@@ -60,8 +61,18 @@ inline std::vector<Path> AllPaths() {
   };
 }
 
-inline std::vector<Path> PathsBetweenProcesses() {
+inline std::vector<Path> AllPathsAndTls() {
   std::vector<Path> paths = AllPaths();
+  for (Path path : {Path{"TlsBasic", kAnyTcpUrl, "tcp", "basic"},
+                    Path{"TlsThenShm", kAnyTcpUrl, "shm", ""}}) {
+    path.authenticated = true;
+    paths.push_back(path);
+  }
+  return paths;
+}
+
+inline std::vector<Path> PathsBetweenProcesses(
+    std::vector<Path> paths = AllPaths()) {
   std::erase_if(paths, [](const Path& path) {
     return path.placement != Placement::kTwoProcesses;
   });

@@ -144,6 +144,9 @@ class WiredTransport final : public Transport {
     return std::make_unique<WiredConnection>(*std::move(connection), *wire_);
   }
 
+  bool IsLocal(std::string_view address) const override {
+    return inner_->IsLocal(address);
+  }
   std::optional<std::string> UpgradeAddress() const override {
     return inner_->UpgradeAddress();
   }

@@ -45,7 +45,9 @@ void ExpectChannels(const TrafficInfo& traffic, const std::string& cma_refusal,
 // Each side listens once, at its `url`. Tensors go both ways on both pipes.
 void ExpectPaths(Side& side, const std::string& url, const Refusals& refusals) {
   constexpr size_t kSize = kMiB + kBulk;  // More than a small /dev/shm holds.
-  const Context context = QuietContext();
+  const bool is_local = url == kAnyTcpUrl || url.starts_with("shm:");
+  const Context context =
+      QuietContext({.credentials = is_local ? Credentials() : TestSecret()});
   PreferPulls(context);
   bool with_gpu = CudaIsRequired();
   const bool on_shm = refusals.shm.empty();
@@ -121,6 +123,20 @@ TEST(Container, WithUnmappedUsers) {
   ExpectPathsWithPeerIn({"--user"}, OnTcp("does not map"));
 }
 
+void ExpectEncryptedBetweenUsers(Side& side) {
+  const Context context = QuietContext({.credentials = TestSecret()});
+  for (const auto& [url, transport] :
+       {std::pair(kAnyShmUrl, "shm"), std::pair(kAnyTcpUrl, "tcp")}) {
+    ASSERT_OK_AND_ASSIGN(const Pipe pipe, ConnectSides(side, context, url));
+    EXPECT_OK(Exchange(side, pipe, TestMemory(context), 4 * kMiB));
+    const PipeInfo info = pipe.Describe();
+    EXPECT_EQ(info.transport, transport);
+    EXPECT_NE(info.cipher, "");
+    EXPECT_NE(Refusal(info.received, "cma"), "");
+    side.Barrier();
+  }
+}
+
 TEST(Container, ThatIsReallyAnotherUser) {
   InSandboxWithUsers([] {
     WithPeerIn({"--user", "--keep-caps"}, [](Side& side) {
@@ -141,6 +157,8 @@ TEST(Container, ThatIsReallyAnotherUser) {
       EXPECT_CODE(status, kPermissionDenied);
       EXPECT_CONTAINS(status, side.is_local() ? "uid 12345" : "does not map");
       side.Barrier();
+
+      ExpectEncryptedBetweenUsers(side);
     });
   });
 }
@@ -177,6 +195,22 @@ TEST(Container, WithItsOwnNetwork) {
     WithPeerIn({"--net"}, [](Side& side) {
       ExpectPaths(side, JoinNetworks(side), OnTcp(kOtherNetwork));
       ExpectPaths(side, SharedSocketUrl(side), {});
+    });
+  });
+}
+
+TEST(Container, IsServedWithoutCredentialsOnlyIfTheListenerSaysSo) {
+  InSandbox([] {
+    WithPeerIn({"--net"}, [](Side& side) {
+      const std::string url = JoinNetworks(side);
+      const Context context = QuietContext();
+      EXPECT_CODE(context.Listen(url), kFailedPrecondition);
+      const Listener listener = OrDie(context.Listen(url, {.insecure = true}));
+      side.Tell(listener.url());
+      ASSERT_OK_AND_ASSIGN(const Pipe pipe, context.Connect(side.Hear()));
+      EXPECT_EQ(pipe.peer_identity().proof, Proof::kNone);
+      EXPECT_OK(listener.Accept());
+      side.Barrier();
     });
   });
 }

@@ -13,6 +13,12 @@
 namespace tensorpipe_like::test {
 namespace {
 
+// Its addresses are not loopback ones, so it needs credentials.
+Context HostContext(ContextOptions options = {}) {
+  options.credentials = TestSecret();
+  return QuietContext(std::move(options));
+}
+
 // For waits that are meant to run out.
 constexpr absl::Duration kMoment = absl::Milliseconds(50);
 
@@ -120,7 +126,7 @@ std::vector<Pipe> ConnectSeveral(Side& side, const Context& context,
 // All the cases share one wait.
 TEST(CutLink, IsASilenceWhicheverWayItIsCut) {
   OnTwoHosts([](Side& side, const std::string& url) {
-    const Context context = QuietContext({.peer_timeout = absl::Seconds(2)});
+    const Context context = HostContext({.peer_timeout = absl::Seconds(2)});
     const TestMemory memory(context);
     const Pipe spared = OrDie(ConnectSides(side, context, url));
     struct Case {
@@ -177,7 +183,7 @@ TEST(CutLink, IsASilenceWhicheverWayItIsCut) {
 
 TEST(CutLink, ThatIsMendedInTimeLosesNothing) {
   OnTwoHosts([](Side& side, const std::string& url) {
-    const Context context = QuietContext({.peer_timeout = kForever});
+    const Context context = HostContext({.peer_timeout = kForever});
     const TestMemory memory(context);
     const Pipe idle = OrDie(ConnectSides(side, context, url));
     const std::vector<Pipe> busy = ConnectSeveral(side, context, url, 1);
@@ -204,7 +210,7 @@ TEST(CutLink, ThatIsMendedInTimeLosesNothing) {
 
 TEST(CutLink, HoldsUpNoCancellationAndNoClose) {
   OnTwoHosts([](Side& side, const std::string& url) {
-    const Context context = QuietContext({.peer_timeout = kForever});
+    const Context context = HostContext({.peer_timeout = kForever});
     const TestMemory memory(context);
     const std::vector<Pipe> pipes = ConnectSeveral(side, context, url, 2);
     const auto transfers = StallTransfers(side, pipes, memory);
@@ -231,8 +237,8 @@ TEST(CutLink, HoldsUpNoCancellationAndNoClose) {
 
 TEST(CutLink, FailsAConnectWithTheReason) {
   OnTwoHosts([](Side& side, const std::string& url) {
-    const Context context = QuietContext();
-    const Context impatient = QuietContext({.peer_timeout = kMoment});
+    const Context context = HostContext();
+    const Context impatient = HostContext({.peer_timeout = kMoment});
     const Listener listener = OrDie(context.Listen(url));
     side.Tell(listener.url());
     const std::string other_url = side.Hear();
@@ -264,7 +270,7 @@ void ExpectAFullQueueToDrain(const char* url) {
   const SideBody listening = [url](Side& side) {
     SandboxShell(
         absl::StrCat("echo ", kBacklog, " > /proc/sys/net/core/somaxconn"));
-    const Context context = QuietContext();
+    const Context context = HostContext();
     const Listener listener = OrDie(context.Listen(url));
     side.Tell(listener.url());
     std::vector<Pipe> pipes(kClients);
@@ -273,7 +279,7 @@ void ExpectAFullQueueToDrain(const char* url) {
     side.Barrier();
   };
   const SideBody connecting = [](Side& side) {
-    const Context context = QuietContext();
+    const Context context = HostContext();
     const std::string address = side.Hear();
     side.peer_process().Stop();
     std::vector<Pipe> pipes(kClients);
@@ -287,7 +293,7 @@ void ExpectAFullQueueToDrain(const char* url) {
     }
     EXPECT_FALSE(connects.back().WaitFor(kMoment));
     const absl::Status late =
-        QuietContext({.peer_timeout = kMoment}).Connect(address).status();
+        HostContext({.peer_timeout = kMoment}).Connect(address).status();
     EXPECT_CODE(late, kUnavailable);
     EXPECT_CONTAINS(late, "queue is full");
     side.peer_process().Continue();
@@ -311,7 +317,7 @@ TEST(FullQueue, OfShmMakesClientsWait) { ExpectAFullQueueToDrain(kAnyShmUrl); }
 
 TEST(StoppedListener, IsNamedByAConnectThatGivesUp) {
   RunTwoSides([](Side& side) {
-    const Context context = QuietContext();
+    const Context context = HostContext();
     for (const char* url : {kAnyTcpUrl, kAnyShmUrl}) {
       if (side.is_peer()) {
         const Listener listener = OrDie(context.Listen(url));

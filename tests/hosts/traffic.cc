@@ -30,20 +30,6 @@ class AtAnySize final : public Channel {
 
 }  // namespace
 
-LogSink LogBook::sink() {
-  return [this](LogLevel, std::string_view line) {
-    const std::lock_guard lock(mutex_);
-    text_.append(line).append("\n");
-  };
-}
-
-void LogBook::Await(std::string_view words) const {
-  WaitUntil([&] {
-    const std::lock_guard lock(mutex_);
-    return text_.find(words) != text_.npos;
-  });
-}
-
 Context QuietContext(ContextOptions options) {
   if (!options.log_sink) options.log_sink = [](LogLevel, std::string_view) {};
   return OrDie(Context::Create(options));

@@ -3,12 +3,12 @@
 #define TESTS_HOSTS_TRAFFIC_H_
 
 #include <cstddef>
-#include <mutex>
 #include <string>
 #include <string_view>
 
 #include "tensorpipe_like/tensorpipe_like.h"
 #include "tests/support/connect.h"
+#include "tests/support/log_book.h"
 #include "tests/support/test_buffer.h"
 #include "tests/support/two_sides.h"
 
@@ -19,19 +19,6 @@ inline constexpr size_t kBulk = 300 * kKiB;
 
 // Longer than the watchdog waits: what needs this timeout fails the test.
 inline constexpr absl::Duration kForever = absl::Hours(1);
-
-// Keeps a context's log from stderr. It must outlive the context.
-class LogBook {
- public:
-  LogSink sink();
-
-  // Lines reach the sink a little after their event.
-  void Await(std::string_view words) const;
-
- private:
-  mutable std::mutex mutex_;
-  std::string text_;
-};
 
 // Its log is dropped unless `options` has a sink.
 Context QuietContext(ContextOptions options = {});

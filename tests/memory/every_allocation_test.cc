@@ -23,6 +23,11 @@ struct Setting {
   Part part;
   PathPolicy paths;
   Device device = {};
+  bool authenticated = false;
+
+  Credentials credentials() const {
+    return authenticated ? TestSecret() : Credentials();
+  }
 };
 
 void PrintTo(const Setting& setting, std::ostream* out) {
@@ -33,6 +38,8 @@ std::vector<Setting> AllSettings() {
   constexpr Device kGpu = Device::Cuda(0);
   return {{"ConnectsByTcp", Part::kConnects, {{"tcp"}}},
           {"ListensAndMovesToShm", Part::kListens, {}},
+          {"ConnectsByTls", Part::kConnects, {{"tcp"}}, {}, true},
+          {"ListensByTlsAndMovesToShm", Part::kListens, {}, {}, true},
           {"Cma", Part::kConnects, {{"cma"}}},
           {"CudaStaged", Part::kListens, {{"cuda_staged"}}, kGpu},
           {"CudaIpc", Part::kConnects, {}, kGpu},
@@ -58,8 +65,10 @@ void EchoAll(const std::shared_ptr<Pipe>& pipe, Device device) {
 constexpr const char* kStillGoing = "still going";
 
 // The healthy side. It connects to each URL that it hears.
-void ServeEchoes(Side& side, Device device) {
-  const Context context = NewContext({.log_level = LogLevel::kOff});
+void ServeEchoes(Side& side, const Setting& setting) {
+  const Device device = setting.device;
+  const Context context = NewContext(
+      {.log_level = LogLevel::kOff, .credentials = setting.credentials()});
   const Listener listener = OrDie(context.Listen(kAnyTcpUrl));
   const auto echo = [device](absl::StatusOr<Pipe> pipe) {
     if (pipe.ok()) EchoAll(std::make_shared<Pipe>(*std::move(pipe)), device);
@@ -90,7 +99,8 @@ class Victim {
 
   absl::Status Live() {
     const ContextOptions options = {.log_level = LogLevel::kDebug,
-                                    .log_sink = [](auto, auto) {}};
+                                    .log_sink = [](auto, auto) {},
+                                    .credentials = setting_.credentials()};
     auto context = InLibrary([&] { return Context::Create(options); });
     if (!context.ok()) return context.status();
     const Pipe bystander = Bystander(*context);
@@ -306,7 +316,7 @@ TEST_P(Allocations, MayFailWithoutACrashAHangOrHarmToAnotherPipe) {
               std::get<int64_t>(GetParam()));
         side.Tell("");
       },
-      [&](Side& side) { ServeEchoes(side, setting.device); });
+      [&](Side& side) { ServeEchoes(side, setting); });
 }
 
 }  // namespace

@@ -95,6 +95,11 @@ class ProgramTest(unittest.TestCase):
         self.addCleanup(file.close)
         return file
 
+    def secret_file(self, name="secret"):
+        path = self.folder / name
+        path.write_text(f"a secret for tests only: {name}\n")
+        return path
+
     def start(self, program, *args, **options):
         return Process(self, program, *args, **options)
 

@@ -83,9 +83,10 @@ class RealModelTest(ProgramTest):
 
     def test_tcp_between_namespaces(self):
         on_receiver, on_sender = self.make_two_hosts()
-        listen = "--listen", f"tcp://{RECEIVER_ADDRESS}:0", self.copy
+        secret = "--secret-file", self.secret_file()
+        listen = "--listen", f"tcp://{RECEIVER_ADDRESS}:0", self.copy, *secret
         receiver, url = self.listen("checkpoint_sync", *listen, prefix=on_receiver)
-        connect = "--connect", url, self.model
+        connect = "--connect", url, self.model, *secret
         output = self.call("checkpoint_sync", *connect, prefix=on_sender)
         receiver.finish()
         self.assert_copied(output)

@@ -1,8 +1,13 @@
 #include "tests/support/connect.h"
 
 #include "tensorpipe_like/listener.h"
+#include "tests/support/or_die.h"
 
 namespace tensorpipe_like::test {
+
+Credentials TestSecret() {
+  return OrDie(Credentials::FromSecret("a secret for tests only"));
+}
 
 absl::StatusOr<Pipe> ConnectSides(Side& side, const Context& context,
                                   const std::string& url,

@@ -18,6 +18,9 @@ namespace tensorpipe_like::test {
 inline constexpr const char* kAnyTcpUrl = "tcp://127.0.0.1:0";
 inline constexpr const char* kAnyShmUrl = "shm://";
 
+// The same in every process.
+Credentials TestSecret();
+
 // Called by both sides: the local one listens at `url`, and the peer connects.
 // `paths` is this side's policy.
 absl::StatusOr<Pipe> ConnectSides(Side& side, const Context& context,

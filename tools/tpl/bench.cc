@@ -78,9 +78,8 @@ absl::Status ServeOneSweep(const BenchOptions& options,
   TPL_ASSIGN_OR_RETURN(const tpl::Context context, tpl::Context::Create());
   TPL_ASSIGN_OR_RETURN(const DeviceMemory memory,
                        DeviceMemory::Open(context, flags.device));
-  TPL_ASSIGN_OR_RETURN(
-      const tpl::Listener listener,
-      context.Listen(flags.listen_url, flags.listen_options()));
+  TPL_ASSIGN_OR_RETURN(const tpl::Listener listener,
+                       flags.Listen(context, flags.listen_url));
   announce(listener.url());
   TPL_ASSIGN_OR_RETURN(const tpl::Pipe pipe, listener.Accept());
   listener.Close();
@@ -112,13 +111,14 @@ int BenchCommand(int argc, char** argv) {
   options.pipe.AddDeviceFlag(command_line);
   options.pipe.AddPeerDeviceFlag(command_line);
   options.pipe.AddPathFlags(command_line);
+  options.pipe.AddCredentialFlags(command_line);
   options.pipe.AddConnectFlags(command_line);
   command_line.AddSwitch("--json", "Print JSON.", options.json);
   return command_line.Run(argc, argv, [&](const Operands& operands) {
     if (operands.empty()) return SweepOwnPeer(options);
     TPL_RETURN_IF_ERROR(ExpectOperands(operands, {"URL"}));
     options.pipe.connect_url = operands[0];
-    TPL_RETURN_IF_ERROR(options.pipe.Check());
+    TPL_RETURN_IF_ERROR(options.pipe.Settle());
     return Sweep(options.pipe.connect_url, options);
   });
 }

@@ -48,10 +48,21 @@ Json ChannelJson(const tpl::ChannelInfo& channel) {
           {"min_bytes", channel.min_bytes}};
 }
 
+Json IdentityJson(const tpl::PeerIdentity& identity) {
+  if (identity.proof == tpl::Proof::kNone) return {{"proof", "none"}};
+  if (identity.proof == tpl::Proof::kSecret) return {{"proof", "secret"}};
+  return {{"proof", "certificate"},
+          {"names", identity.names},
+          {"subject", identity.subject},
+          {"fingerprint", identity.fingerprint}};
+}
+
 Json LinkJson(const LinkReport& link) {
   return {
       {"url", link.url},
       {"peer", link.pipe.peer_name},
+      {"peer_identity", IdentityJson(link.pipe.peer_identity)},
+      {"cipher", link.pipe.cipher},
       {"device", link.device},
       {"peer_device", link.peer_device},
       {"transport", link.pipe.transport},

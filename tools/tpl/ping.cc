@@ -66,10 +66,12 @@ int PingCommand(int argc, char** argv) {
                         options.bytes, ParseSize);
   options.pipe.AddDeviceFlag(command_line);
   options.pipe.AddPathFlags(command_line);
+  options.pipe.AddCredentialFlags(command_line);
   options.pipe.AddConnectFlags(command_line);
   command_line.AddSwitch("--json", "Print JSON.", options.json);
   return command_line.Run(argc, argv, [&](const Operands& operands) {
     TPL_RETURN_IF_ERROR(ExpectOperands(operands, {"URL"}));
+    TPL_RETURN_IF_ERROR(options.pipe.Settle());
     return Ping(operands[0], options);
   });
 }

@@ -23,10 +23,11 @@ namespace {
 constexpr char kServeHelp[] = R"(Usage: tpl serve [FLAGS] URL
 
 Answers 'tpl ping' and 'tpl bench' at URL, until SIGINT or SIGTERM. It first
-prints the URL to connect to; port 0 takes a free one. Whoever can reach the
-address is served.
+prints the URL to connect to; port 0 takes a free one. An address that other
+hosts can reach needs credentials.
 
   tpl serve tcp://127.0.0.1:7000
+  tpl serve tcp://0.0.0.0:7000 --secret-file secret
 )";
 
 constexpr size_t kMaxClients = 64;  // Each is a thread.
@@ -50,7 +51,7 @@ absl::Status Serve(const std::string& url, const PipeFlags& flags,
   TPL_ASSIGN_OR_RETURN(const DeviceMemory memory,
                        DeviceMemory::Open(context, flags.device));
   TPL_ASSIGN_OR_RETURN(const tpl::Listener listener,
-                       context.Listen(url, flags.listen_options()));
+                       flags.Listen(context, url));
   PrintUrl(listener.url());
 
   std::list<std::future<void>> clients;
@@ -87,8 +88,11 @@ int ServeCommand(int argc, char** argv) {
       "The largest tensor to take from a client. Default: 1G.", max_bytes,
       ParseSize);
   flags.AddPathFlags(command_line);
+  flags.AddCredentialFlags(command_line);
+  flags.AddInsecureFlag(command_line);
   return command_line.Run(argc, argv, [&](const Operands& operands) {
     TPL_RETURN_IF_ERROR(ExpectOperands(operands, {"URL"}));
+    TPL_RETURN_IF_ERROR(flags.Settle());
     return Serve(operands[0], flags, max_bytes);
   });
 }

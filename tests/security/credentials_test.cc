@@ -1,0 +1,163 @@
+// Making credentials from text, files and the environment.
+#include <sys/stat.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <map>
+
+#include "tensorpipe_like/tls/openssl.h"
+#include "tests/security/authority.h"
+#include "tests/security/server.h"
+#include "tests/support/temporary_folder.h"
+
+namespace tensorpipe_like::test {
+namespace {
+
+constexpr const char* kSecretText = "0123456789abcdef";
+
+std::string Written(const std::string& path, const std::string& text) {
+  std::ofstream(path) << text;
+  return path;
+}
+
+using Variables = std::map<std::string, std::string>;
+
+// NOLINTBEGIN(concurrency-mt-unsafe): no other thread reads the environment.
+class ScopedVariables {
+ public:
+  explicit ScopedVariables(Variables values) : values_(std::move(values)) {
+    for (const auto& [name, value] : values_)
+      setenv(name.c_str(), value.c_str(), 1);
+  }
+  ~ScopedVariables() {
+    for (const auto& [name, value] : values_) unsetenv(name.c_str());
+  }
+
+ private:
+  const Variables values_;
+};
+// NOLINTEND(concurrency-mt-unsafe)
+
+absl::StatusOr<Credentials> FromVariables(Variables values) {
+  const ScopedVariables variables(std::move(values));
+  return Credentials::FromEnvironment();
+}
+
+absl::Status Meet(const Credentials& listener, const Credentials& connector) {
+  Server server;
+  server.Listen({.credentials = listener});
+  return server.Connect({.credentials = connector}).status();
+}
+
+TEST(Secret, IsTheSameFromAnOptionAFileAndTheEnvironment) {
+  const TemporaryFolder folder;
+  const std::string file =
+      Written(folder / "secret", std::string(" ") + kSecretText + "\r\n");
+  const Credentials given = OrDie(Credentials::FromSecret(kSecretText));
+  EXPECT_EQ(given.proof(), Proof::kSecret);
+  EXPECT_OK(Meet(given, OrDie(Credentials::FromSecretFile(file))));
+  EXPECT_OK(Meet(given, OrDie(FromVariables({{"TPL_SECRET", kSecretText}}))));
+  EXPECT_OK(Meet(given, OrDie(FromVariables({{"TPL_SECRET_FILE", file}}))));
+}
+
+TEST(Secret, CountsToItsLastByte) {
+  const std::string start =
+      std::string(kSecretText) + '\0' + std::string(5000, 'x');
+  EXPECT_CODE(Meet(OrDie(Credentials::FromSecret(start + "a")),
+                   OrDie(Credentials::FromSecret(start + "b"))),
+              kUnauthenticated);
+}
+
+TEST(Secret, ThatIsShortIsRefusedAndNotShown) {
+  const absl::Status status =
+      Credentials::FromSecret("hunter2hunter2!").status();
+  EXPECT_CODE(status, kInvalidArgument);
+  EXPECT_CONTAINS(status, "openssl rand");
+  EXPECT_FALSE(Contains(status, "hunter2"));
+}
+
+TEST(SecretFile, ThatCannotServeIsNamed) {
+  const TemporaryFolder folder;
+  ASSERT_EQ(mkfifo((folder / "fifo").c_str(), 0600), 0);
+  const absl::Status missing =
+      Credentials::FromSecretFile(folder / "none").status();
+  EXPECT_CODE(missing, kNotFound);
+  EXPECT_CONTAINS(missing, folder / "none");
+  for (const std::string& path :
+       {Written(folder / "blank", "\n\n"), folder / ".", folder / "fifo",
+        std::string("/dev/zero")}) {
+    const absl::Status status = Credentials::FromSecretFile(path).status();
+    EXPECT_CODE(status, kInvalidArgument);
+    EXPECT_CONTAINS(status, path);
+  }
+}
+
+TEST(Certificates, ComeFromFilesAndTheEnvironment) {
+  const TemporaryFolder folder;
+  const Certificates pem = Authority().Issue();
+  // One file may hold both the key and the certificate.
+  const std::string both = Written(folder / "both", pem.key + pem.certificate);
+  const std::string root =
+      Written(folder / "root", "A remark.\n" + pem.authorities);
+  const Credentials from_files =
+      OrDie(Credentials::FromCertificateFiles({both, both, root}));
+  EXPECT_EQ(from_files.proof(), Proof::kCertificate);
+  EXPECT_OK(
+      Meet(from_files, OrDie(FromVariables({{"TPL_CERTIFICATE_FILE", both},
+                                            {"TPL_KEY_FILE", both},
+                                            {"TPL_AUTHORITIES_FILE", root}}))));
+}
+
+TEST(Certificates, ThatAreBadNameThePartAndTheFault) {
+  const Authority authority;
+  const auto [certificate, key, root] = authority.Issue();
+  const std::string cut = root.substr(0, root.size() / 2);
+  const std::vector<std::pair<Certificates, std::string>> cases = {
+      {{"", key, root}, "::certificate: it holds no certificate"},
+      {{key, key, root}, "::certificate: it holds no certificate"},
+      {{certificate, certificate, root},
+       "::key: it holds no whole private key"},
+      {{certificate, WithPassphrase(key), root}, "::key: it has a passphrase"},
+      {{certificate, authority.Issue().key, root}, "::key does not belong"},
+      {{root + certificate, key, root}, "its own must come first"},
+      {{certificate, key, ""}, "::authorities: it holds no certificate"},
+      {{certificate, key, root + cut},
+       "::authorities: certificate 2 in it is damaged"}};
+  for (const auto& [pem, words] : cases) {
+    const absl::Status status = Credentials::FromCertificates(pem).status();
+    EXPECT_CODE(status, kInvalidArgument);
+    EXPECT_CONTAINS(status, words);
+    EXPECT_EQ(ERR_peek_error(), 0) << words;
+  }
+}
+
+TEST(Environment, ThatIsAmbiguousIsAnError) {
+  EXPECT_EQ(OrDie(FromVariables({})).proof(), Proof::kNone);
+  EXPECT_CONTAINS(FromVariables({{"TPL_SECRET", ""}}).status(),
+                  "TPL_SECRET is empty");
+  EXPECT_CONTAINS(
+      FromVariables({{"TPL_SECRET", kSecretText}, {"TPL_SECRET_FILE", "x"}})
+          .status(),
+      "TPL_SECRET and TPL_SECRET_FILE");
+  EXPECT_CONTAINS(FromVariables({{"TPL_KEY_FILE", "x"}}).status(),
+                  "TPL_AUTHORITIES_FILE");
+}
+
+TEST(Environment, IsAContextsDefault) {
+  {
+    const ScopedVariables broken(Variables{{"TPL_SECRET", "short"}});
+    EXPECT_CONTAINS(Context::Create().status(), "TPL_SECRET");
+    EXPECT_OK(Context::Create({.credentials = Credentials()}));
+  }
+  const ScopedVariables variables(Variables{{"TPL_SECRET", kSecretText}});
+  const Link link = Connected();
+  EXPECT_EQ(link.server.peer_identity().proof, Proof::kSecret);
+  // A call's own credentials come first, even if they are none.
+  const Listener open = OrDie(
+      link.server_context.Listen(kAnyTcpUrl, {.credentials = Credentials()}));
+  EXPECT_OK(
+      link.client_context.Connect(open.url(), {.credentials = Credentials()}));
+}
+
+}  // namespace
+}  // namespace tensorpipe_like::test
