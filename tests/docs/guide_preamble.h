@@ -4,6 +4,8 @@
 
 #include <poll.h>
 
+#include <algorithm>
+
 #include "tensorpipe_like/tensorpipe_like.h"
 
 namespace tpl = tensorpipe_like;
