@@ -105,8 +105,8 @@ struct PathPolicy {
   std::vector<std::string> allow_unencrypted = {};
 };
 
-// Without credentials a listener takes only loopback addresses, and over shm
-// only peers that run as the same user.
+// Without credentials a listener takes only loopback addresses. Over shm it
+// never takes peers that run as another user.
 struct ListenOptions {
   PathPolicy paths = {};
 

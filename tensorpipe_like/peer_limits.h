@@ -25,8 +25,9 @@ struct Limits {
   // Discard().
   uint64_t receive_bytes = uint64_t{64} << 30;
 
-  // The handshakes under way at one of a listener's addresses. One more takes
-  // the place of the oldest that has not greeted, or else of the oldest.
+  // The handshakes under way at one of a listener's addresses, and never more
+  // than half of RLIMIT_NOFILE. One more takes the place of the oldest that has
+  // not greeted, or else of the oldest.
   size_t pending_handshakes = 4096;
 
   // How long a listener gives each of them, and never more than peer_timeout.

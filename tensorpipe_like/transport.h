@@ -99,19 +99,11 @@ struct ListenRequest {
   EventLoop& loop;
   std::string address;
   std::function<void(std::unique_ptr<Connection>)> on_connection;
-
-  // The peers must prove themselves by TLS, so a transport that would otherwise
-  // take only its own user may take others.
-  bool authenticated = false;
-
-  // The address is the transport's UpgradeAddress().
-  bool is_upgrade = false;
 };
 
 struct ConnectRequest {
   EventLoop& loop;
   std::string address;
-  bool authenticated = false;  // As for ListenRequest.
 
   // The listener has offered the address, so it may be anything. Refuse one
   // that listening on UpgradeAddress() could not have given.

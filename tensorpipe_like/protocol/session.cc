@@ -77,7 +77,8 @@ void Session::Submit(ReceiveRequest& request) {
   loop_.Guard([&] {
     receiver_.Submit(request);
     if (receiver_.needs_match() && !finished()) {
-      ReadAndAdvance();
+      // What the connection has read ahead would wake nobody.
+      if (ReadAndAdvance()) link_.Wake();
     } else {
       link_.stream->writer.Flush();  // Credit, perhaps.
     }

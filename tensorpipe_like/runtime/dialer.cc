@@ -100,12 +100,11 @@ void Dialer::TryNextAddress() {
 
 absl::StatusOr<std::unique_ptr<Connection>> Dialer::Dial(
     const std::string& address) {
-  TPL_ASSIGN_OR_RETURN(auto connection,
-                       plan_.url.transport->backend->Connect(
-                           {.loop = loop_.unguarded(),
-                            .address = address,
-                            .authenticated = plan_.terms.authenticated(),
-                            .is_upgrade = plan_.is_upgrade}));
+  TPL_ASSIGN_OR_RETURN(auto connection, plan_.url.transport->backend->Connect(
+                                            {.loop = loop_.unguarded(),
+                                             .address = address,
+
+                                             .is_upgrade = plan_.is_upgrade}));
   return tls::Secure(std::move(connection), tls::Role::kConnector, plan_.terms);
 }
 

@@ -58,12 +58,10 @@ absl::StatusOr<std::string> Entrance::AddDoor(const Plan& plan,
       Door{transport.name, /*is_upgrade=*/&transport != &plan.transport});
   TPL_ASSIGN_OR_RETURN(
       door.acceptor,
-      transport.backend->Listen(
-          {.loop = plan.loop,
-           .address = address,
-           .on_connection = std::bind_front(plan.on_connection, std::ref(door)),
-           .authenticated = plan.authenticated,
-           .is_upgrade = door.is_upgrade}));
+      transport.backend->Listen({.loop = plan.loop,
+                                 .address = address,
+                                 .on_connection = std::bind_front(
+                                     plan.on_connection, std::ref(door))}));
   return door.acceptor->address();
 }
 

@@ -1,5 +1,7 @@
 #include "tensorpipe_like/runtime/listener_state.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <functional>
 #include <mutex>
@@ -78,7 +80,10 @@ void ListenerState::OnConnection(Door& door,
 
 // Were newcomers refused instead, idle connections could lock everyone out.
 void ListenerState::MakeRoom(const Door& door) {
-  const size_t limit = context_->options().limits.pending_handshakes;
+  rlimit descriptors = {};
+  getrlimit(RLIMIT_NOFILE, &descriptors);
+  const size_t asked = context_->options().limits.pending_handshakes;
+  const size_t limit = std::clamp<size_t>(descriptors.rlim_cur / 2, 1, asked);
   if (door.handshakes < limit) return;
   const auto oldest = std::find_if(
       handshakes_.begin(), handshakes_.end(),
@@ -91,7 +96,7 @@ void ListenerState::MakeRoom(const Door& door) {
       oldest_silent != handshakes_.end() ? oldest_silent : oldest,
       OverLimit(absl::StrCat(
           "a newer connection took its place: Limits::pending_handshakes is ",
-          limit)));
+          limit, limit < asked ? ", as half of RLIMIT_NOFILE" : "")));
 }
 
 absl::Status ListenerState::AwaitGreeting(

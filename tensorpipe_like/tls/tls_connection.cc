@@ -37,6 +37,8 @@ class TlsConnection final : public Connection {
   absl::Status Start(Role role, const Terms& terms) {
     TPL_ASSIGN_OR_RETURN(ssl_, keys_->NewEnd(role));
     TPL_RETURN_IF_ERROR(ciphertext_.AttachTo(*ssl_));
+    // From OpenSSL 3.2 on, it would be too late after the handshake.
+    SSL_set_default_read_buffer_len(ssl_.get(), kRecordBatchBytes);
     authentication_.emplace(*ssl_, ciphertext_, *inner_, terms);
     return absl::OkStatus();
   }
@@ -109,7 +111,6 @@ class TlsConnection final : public Connection {
     traits_.peer_identity = authentication_->peer();
     if (encrypts) {
       traits_.cipher = SSL_get_cipher_name(ssl_.get());
-      SSL_set_default_read_buffer_len(ssl_.get(), kRecordBatchBytes);
       SSL_set_read_ahead(ssl_.get(), 1);
     }
     authentication_.reset();

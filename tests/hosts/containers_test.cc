@@ -1,6 +1,7 @@
 // Peers in other namespaces: the path that a pipe takes, and what it says of
 // those that it does not.
 #include <sys/prctl.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -13,7 +14,9 @@
 #include "tests/hosts/sandbox.h"
 #include "tests/hosts/traffic.h"
 #include "tests/support/or_die.h"
+#include "tests/support/raw_socket.h"
 #include "tests/support/status.h"
+#include "transports/shm/peer_socket.h"
 
 namespace tensorpipe_like::test {
 namespace {
@@ -125,16 +128,10 @@ TEST(Container, WithUnmappedUsers) {
 
 void ExpectEncryptedBetweenUsers(Side& side) {
   const Context context = QuietContext({.credentials = TestSecret()});
-  for (const auto& [url, transport] :
-       {std::pair(kAnyShmUrl, "shm"), std::pair(kAnyTcpUrl, "tcp")}) {
-    ASSERT_OK_AND_ASSIGN(const Pipe pipe, ConnectSides(side, context, url));
-    EXPECT_OK(Exchange(side, pipe, TestMemory(context), 4 * kMiB));
-    const PipeInfo info = pipe.Describe();
-    EXPECT_EQ(info.transport, transport);
-    EXPECT_NE(info.cipher, "");
-    EXPECT_NE(Refusal(info.received, "cma"), "");
-    side.Barrier();
-  }
+  ASSERT_OK_AND_ASSIGN(const Pipe pipe, ConnectSides(side, context));
+  EXPECT_OK(Exchange(side, pipe, TestMemory(context)));
+  EXPECT_NE(pipe.Describe().cipher, "");
+  side.Barrier();
 }
 
 TEST(Container, ThatIsReallyAnotherUser) {
@@ -160,6 +157,58 @@ TEST(Container, ThatIsReallyAnotherUser) {
 
       ExpectEncryptedBetweenUsers(side);
     });
+  });
+}
+
+// A socket whose close waits for an hour, since its peer does not read.
+UniqueFd LingeringSocket(const RawSocket& deaf) {
+  UniqueFd socket(dup(RawSocket::ConnectedTo(deaf.url()).fd()));
+  const std::string bytes(kMiB, 'x');
+  while (send(socket.get(), bytes.data(), bytes.size(), MSG_DONTWAIT) > 0)
+    continue;
+  const linger hour = {.l_onoff = 1, .l_linger = 3600};
+  EXPECT_EQ(setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &hour, sizeof hour),
+            0);
+  return socket;
+}
+
+// Connects to shm://NAME, hands `fd` over, and hangs up.
+void LeaveAt(const std::string& url, UniqueFd fd) {
+  sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = {}};
+  const std::string name = "tensorpipe_like/" + url.substr(url.rfind('/') + 1);
+  name.copy(address.sun_path + 1, name.size());
+  UniqueFd socket(::socket(AF_UNIX, SOCK_STREAM, 0));
+  ASSERT_EQ(connect(socket.get(), reinterpret_cast<sockaddr*>(&address),
+                    sizeof(sa_family_t) + 1 + name.size()),
+            0);
+  EXPECT_OK(shm::PeerSocket(std::move(socket)).SendFd(fd.get()));
+}
+
+TEST(Container, OfAnotherUserCannotStallAListenerOrFillItsLog) {
+  InSandboxWithUsers([] {
+    RunTwoSides(
+        [](Side& side) {
+          LogBook log;
+          const Context context = QuietContext(
+              {.progress = Progress::kManual, .log_sink = log.sink()});
+          const Listener listener = OrDie(context.Listen(kAnyShmUrl));
+          side.Tell(listener.url());
+          side.Barrier();  // It holds the last reference now.
+          EXPECT_OK(context.Connect(listener.url()));
+          side.Barrier();
+          EXPECT_OK(context.Close());
+          const std::string text = log.text();
+          EXPECT_EQ(std::count(text.begin(), text.end(), '\n'), 1) << text;
+        },
+        [](Side& side) {
+          BecomeUser(12345);
+          const RawSocket deaf = RawSocket::Bound();
+          deaf.Listen();
+          const std::string url = side.Hear();
+          for (int i = 0; i < 3; ++i) LeaveAt(url, LingeringSocket(deaf));
+          side.Barrier();
+          side.Barrier();
+        });
   });
 }
 

@@ -94,6 +94,7 @@ class CredentialsTest(ProgramTest):
     def test_flags_that_do_not_go_together(self):
         secret = "--secret-file", self.secret_file()
         for flags, words in (
+            (("--secret-file", ""), "needs a value"),
             (("--key", "k"), "go together"),
             ((*secret, *self.certificate_flags("a")), "not both"),
             ((*secret, "--allow-peers", "a"), "needs certificates"),

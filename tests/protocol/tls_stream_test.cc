@@ -110,6 +110,7 @@ TEST(TlsStream, ChangesItsKey) {
 }
 
 TEST(TlsStream, DeliversNothingAfterADamagedByte) {
+  int unnoticed = 0;
   for (uint32_t seed = 0; seed < 60; ++seed) {
     TlsPair pair(seed);
     // Past the first record's header, whose version TLS ignores.
@@ -124,7 +125,11 @@ TEST(TlsStream, DeliversNothingAfterADamagedByte) {
     const TlsEnd& to = seed % 2 == 0 ? pair.b : pair.a;
     EXPECT_LE(to.heard.size(), place) << seed;
     EXPECT_TRUE(from.text.starts_with(to.heard)) << seed;
+    unnoticed += to.error.ok() && from.error.ok() ? 1 : 0;
   }
+  // Only a longer length in the handshake leaves both waiting, until it times
+  // out.
+  EXPECT_LE(unnoticed, 3);
 }
 
 }  // namespace

@@ -1,4 +1,6 @@
 // Which addresses a listener takes, and how many strangers at a time.
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <list>
 
@@ -86,6 +88,28 @@ TEST(Admission, IdleConnectionsMakeWayAndLockNobodyOut) {
                          server.Connect({.credentials = credentials}));
     EXPECT_EQ(pipe.Describe().transport, "shm");
   }
+}
+
+TEST(Admission, IdleConnectionsCannotTakeEveryDescriptor) {
+  constexpr int kLimit = 128;
+  RunTwoSides(
+      [](Side& side) {
+        const std::string url = side.Hear();
+        std::list<RawSocket> idle;
+        for (int i = 0; i < 2 * kLimit; ++i)
+          idle.push_back(RawSocket::ConnectedTo(url));
+        EXPECT_CONTAINS(idle.front().AwaitHangUp(), "half of RLIMIT_NOFILE");
+        EXPECT_OK(NewContext().Connect(url));
+        side.Barrier();
+      },
+      [](Side& side) {
+        const rlimit few = {kLimit, kLimit};
+        ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &few), 0);
+        Server server({.handshake_time = absl::Hours(1)});
+        server.Listen();
+        side.Tell(server.listener.url());
+        side.Barrier();
+      });
 }
 
 TEST(Admission, OneThatHasGreetedMakesWayLast) {

@@ -115,10 +115,10 @@ int BenchCommand(int argc, char** argv) {
   options.pipe.AddConnectFlags(command_line);
   command_line.AddSwitch("--json", "Print JSON.", options.json);
   return command_line.Run(argc, argv, [&](const Operands& operands) {
+    if (!operands.empty()) options.pipe.connect_url = operands[0];
+    TPL_RETURN_IF_ERROR(options.pipe.Settle());
     if (operands.empty()) return SweepOwnPeer(options);
     TPL_RETURN_IF_ERROR(ExpectOperands(operands, {"URL"}));
-    options.pipe.connect_url = operands[0];
-    TPL_RETURN_IF_ERROR(options.pipe.Settle());
     return Sweep(options.pipe.connect_url, options);
   });
 }

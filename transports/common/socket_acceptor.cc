@@ -75,11 +75,16 @@ class SocketAcceptor final : public Acceptor {
       if (connection.ok()) {
         request_.on_connection(*std::move(connection));
       } else {
-        Log(absl::IsUnavailable(connection.status()) ? LogLevel::kDebug
-                                                     : LogLevel::kWarning,
-            connection.status());
+        OnRefused(connection.status());
       }
     }
+  }
+
+  // One who keeps knocking must not fill the log.
+  void OnRefused(const absl::Status& reason) {
+    const bool is_news = !absl::IsUnavailable(reason) &&
+                         std::exchange(last_refusal_, reason) != reason;
+    Log(is_news ? LogLevel::kWarning : LogLevel::kDebug, reason);
   }
 
   void OnAcceptError(int error) {
@@ -116,6 +121,7 @@ class SocketAcceptor final : public Acceptor {
   UniqueFd spare_;
   std::unique_ptr<Watch> watch_;
   bool failed_before_ = false;
+  absl::Status last_refusal_;
 };
 
 }  // namespace

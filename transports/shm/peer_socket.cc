@@ -94,8 +94,7 @@ absl::Status CheckSameUser(const ucred& peer, Side own_side) {
                               "namespace of ",
                               self, " does not map")
                : absl::StrCat(other, " has uid ", peer.uid, " and ", self,
-                              " has uid ", own_uid),
-      " (with credentials, others may use an shm:// URL)"));
+                              " has uid ", own_uid)));
 }
 
 absl::StatusOr<UniqueFd> PeerSocket::OpenPeerPidfd(pid_t pid) const {
@@ -129,6 +128,11 @@ absl::Status PeerSocket::WhyEnded(absl::Status otherwise) const {
   }
   return {code, absl::StrCat("turned away by the listener: ",
                              Printable(last_words_.substr(1)))};
+}
+
+std::shared_ptr<UniqueFd> PeerSocket::HangUp() {
+  shutdown(fd(), SHUT_RDWR);
+  return std::make_shared<UniqueFd>(std::move(socket_));
 }
 
 void PeerSocket::RingDoorbell() const {

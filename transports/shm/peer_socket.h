@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <string>
 #include <utility>
 
@@ -38,6 +39,9 @@ class PeerSocket {
 
   // For a connector that will not be served: it fails with `reason`.
   void TurnAway(const absl::Status& reason) const;
+
+  // Ends the connection, and gives the socket for the caller to close.
+  std::shared_ptr<UniqueFd> HangUp();
 
   void RingDoorbell() const;
   absl::StatusOr<uint64_t> SendFd(int fd);

@@ -26,12 +26,14 @@ constexpr absl::Duration kLongestRedial = absl::Milliseconds(50);
 
 class ShmConnection final : public Connection {
  public:
-  ShmConnection(EventLoop& loop, UniqueFd socket, Side side, Users users)
-      : loop_(loop), socket_(std::move(socket)), side_(side), users_(users) {}
+  ShmConnection(EventLoop& loop, UniqueFd socket, Side side)
+      : loop_(loop), socket_(std::move(socket)), side_(side) {}
 
   absl::Status StartAccepted() {
     absl::Status status = Start();
     if (!status.ok()) socket_.TurnAway(status);
+    // A stranger may have queued a descriptor whose close blocks.
+    if (absl::IsPermissionDenied(status)) loop_.Dispose(socket_.HangUp());
     return status;
   }
 
@@ -101,12 +103,8 @@ class ShmConnection final : public Connection {
  private:
   absl::Status Start() {
     TPL_ASSIGN_OR_RETURN(const ucred peer, socket_.IdentifyPeer());
-    const absl::Status same_user = CheckSameUser(peer, side_);
-    if (users_ == Users::kOwn || !absl::IsPermissionDenied(same_user)) {
-      TPL_RETURN_IF_ERROR(same_user);
-    }
+    TPL_RETURN_IF_ERROR(CheckSameUser(peer, side_));
     const pid_t pid = peer.pid;
-    traits_.same_user = same_user.ok();
     traits_.peer_address = "a process in another PID namespace";
     if (pid > 0) {
       traits_.peer_address = absl::StrCat("pid ", pid);
@@ -180,8 +178,8 @@ class ShmConnection final : public Connection {
   EventLoop& loop_;
   PeerSocket socket_;
   const Side side_;
-  const Users users_;
-  ConnectionTraits traits_ = {.passes_fds = true, .costly_calls = false};
+  ConnectionTraits traits_ = {
+      .passes_fds = true, .costly_calls = false, .same_user = true};
   UniqueFd pidfd_;
   MappedRings rings_;
   std::optional<RingReader> reader_;
@@ -196,17 +194,17 @@ class ShmConnection final : public Connection {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Connection>> NewDialledConnection(
-    Users users, EventLoop& loop, UniqueFd socket, Dial dial) {
+    EventLoop& loop, UniqueFd socket, Dial dial) {
   auto connection = std::make_unique<ShmConnection>(loop, std::move(socket),
-                                                    Side::kConnector, users);
+                                                    Side::kConnector);
   TPL_RETURN_IF_ERROR(connection->StartDialling(std::move(dial)));
   return connection;
 }
 
 absl::StatusOr<std::unique_ptr<Connection>> NewAcceptedConnection(
-    Users users, EventLoop& loop, UniqueFd socket) {
-  auto connection = std::make_unique<ShmConnection>(loop, std::move(socket),
-                                                    Side::kListener, users);
+    EventLoop& loop, UniqueFd socket) {
+  auto connection =
+      std::make_unique<ShmConnection>(loop, std::move(socket), Side::kListener);
   TPL_RETURN_IF_ERROR(connection->StartAccepted());
   return connection;
 }

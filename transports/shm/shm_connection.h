@@ -9,20 +9,17 @@
 
 namespace tensorpipe_like::shm {
 
-// Whose processes may be at the other end.
-enum class Users { kOwn, kAny };
-
 // Tries to connect a socket. False means that the listener's queue is full.
 using Dial = std::function<absl::StatusOr<bool>(int socket)>;
 
 // `socket` is a new, non-blocking Unix socket. The connection goes on dialling
 // for as long as the queue is full.
 absl::StatusOr<std::unique_ptr<Connection>> NewDialledConnection(
-    Users users, EventLoop& loop, UniqueFd socket, Dial dial);
+    EventLoop& loop, UniqueFd socket, Dial dial);
 
 // `socket` is non-blocking. If this fails, the peer is told why.
 absl::StatusOr<std::unique_ptr<Connection>> NewAcceptedConnection(
-    Users users, EventLoop& loop, UniqueFd socket);
+    EventLoop& loop, UniqueFd socket);
 
 }  // namespace tensorpipe_like::shm
 

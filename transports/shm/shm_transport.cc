@@ -6,7 +6,6 @@
 
 #include <cerrno>
 #include <cstddef>
-#include <functional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -71,13 +70,6 @@ bool IsStaleSocket(const std::string& path, const UnixAddress& address) {
          probe.ok() && address.Connect(probe->get()) == ECONNREFUSED;
 }
 
-// Between users the rings are encrypted, so a move to them would gain nothing.
-template <typename Request>
-Users UsersFor(const Request& request) {
-  return request.authenticated && !request.is_upgrade ? Users::kAny
-                                                      : Users::kOwn;
-}
-
 class ShmTransport final : public Transport {
  public:
   absl::Status Check() override {
@@ -104,7 +96,7 @@ class ShmTransport final : public Transport {
       return ErrnoError(error, "bind");
     }
     sockets::AcceptHooks hooks = {
-        .wrap = std::bind_front(&NewAcceptedConnection, UsersFor(request)),
+        .wrap = &NewAcceptedConnection,
         .turn_away = [](UniqueFd accepted, const absl::Status& reason) {
           PeerSocket(std::move(accepted)).TurnAway(reason);
         }};
@@ -122,7 +114,7 @@ class ShmTransport final : public Transport {
                          UnixAddress::Parse(request.address));
     TPL_ASSIGN_OR_RETURN(UniqueFd socket, sockets::NewSocket(AF_UNIX));
     return NewDialledConnection(
-        UsersFor(request), request.loop, std::move(socket),
+        request.loop, std::move(socket),
         [address, is_file = UnixAddress::IsFile(request.address)](
             int fd) -> absl::StatusOr<bool> {
           const int error = address.Connect(fd);
