@@ -10,11 +10,13 @@
 
 namespace tensorpipe_like {
 
-// `text` with control characters escaped, and cut if it is very long, so that a
-// peer's words are safe to print.
+// Makes a peer's sentence safe to print: it is cut after 1 KiB, and controls,
+// invisible characters and invalid UTF-8 become \xNN. What has been escaped
+// already is not escaped again.
 std::string Printable(std::string_view text);
 
-// Printable(text) in double quotes.
+// The same for a raw name, in double quotes. Quotes and backslashes are escaped
+// too, so that the name cannot pose as the text around it.
 std::string Quote(std::string_view text);
 
 // Whether `text` is a lower-case letter followed by lower-case letters, digits
