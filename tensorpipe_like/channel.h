@@ -46,8 +46,12 @@ class LaneHost {
  public:
   virtual ~LaneHost() = default;
 
-  // Sends a note to the other end. Notes arrive in order.
+  // Sends a note to the other end. Notes arrive in order. One fails the lane if
+  // it is over MaxNote() of the most segments that a transfer has had.
   virtual void SendNote(std::string_view note) = 0;
+  static constexpr size_t MaxNote(size_t segments) {
+    return (size_t{1} << 20) + 16 * segments;
+  }
 
   // For the sending end: sends a note with 1 to kMaxPayload bytes of host
   // memory, which is borrowed until Lane::OnPayloadSent(). The list is copied.

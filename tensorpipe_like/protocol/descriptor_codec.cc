@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "tensorpipe_like/protocol/frame.h"
+#include "absl/strings/str_cat.h"
 
 namespace tensorpipe_like::protocol {
 namespace {
@@ -74,12 +74,21 @@ void EncodeTensor(const Tensor& tensor, Device source, bool is_bulk,
   if ((flags & kHasTarget) != 0) EncodeDevice(*tensor.target_device, out);
 }
 
-absl::Status DecodeMessage(std::string_view body, DecodedMessage& message) {
+absl::Status DecodeMessage(std::string_view body, DecodedMessage& message,
+                           size_t max_tensors) {
   WireReader in(body);
-  ReadText(true, in, message.descriptor.metadata);
+  const std::string_view metadata = in.Bytes();
+  const uint64_t count = in.Number();
+  if (count > max_tensors) {
+    return ProtocolError(absl::StrCat(
+        "a message of ", count, " tensors is over limits.tensors, which is ",
+        max_tensors));
+  }
+  if (count > in.remaining() / kMinTensorBytes) in.Reject();
+  message.descriptor.metadata.clear();
+  if (!metadata.empty()) message.descriptor.metadata = metadata;
   std::vector<TensorDescriptor>& tensors = message.descriptor.tensors;
-  tensors.resize(
-      in.NumberUpTo(std::min(kMaxTensors, in.remaining() / kMinTensorBytes)));
+  tensors.resize(in.ok() ? count : 0);
   message.inline_tensors.clear();
   message.bulk_tensors.clear();
   message.inline_bytes = 0;

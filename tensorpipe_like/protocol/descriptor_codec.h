@@ -9,6 +9,7 @@
 
 #include "absl/status/status.h"
 #include "tensorpipe_like/message.h"
+#include "tensorpipe_like/protocol/frame.h"
 #include "tensorpipe_like/wire.h"
 
 namespace tensorpipe_like::protocol {
@@ -31,7 +32,8 @@ struct DecodedMessage {
 };
 
 // Overwrites `message`, and reuses its memory.
-absl::Status DecodeMessage(std::string_view body, DecodedMessage& message);
+absl::Status DecodeMessage(std::string_view body, DecodedMessage& message,
+                           size_t max_tensors = kMaxTensors);
 
 void EncodeDevice(Device device, WireWriter& out);
 

@@ -58,6 +58,20 @@ inline constexpr size_t kMaxBodyBytes = size_t{256} << 20;
 inline constexpr size_t kMaxPayloadBytes = size_t{16} << 20;
 inline constexpr size_t kMaxTensors = size_t{1} << 22;
 
+// A control frame's body, unless it lists tensors or is a channel's note.
+inline constexpr size_t kMaxControlBytes = size_t{64} << 10;
+
+// Cuts a reason so that its control frame fits.
+inline std::string_view CutReason(std::string_view reason) {
+  return reason.substr(0, 4096);
+}
+
+// What one side takes in a message.
+struct MessageLimits {
+  size_t descriptor_bytes = kMaxBodyBytes;
+  size_t tensors = kMaxTensors;
+};
+
 struct Frame {
   FrameType type = {};
   std::string_view body;

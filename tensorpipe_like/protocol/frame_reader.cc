@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "tensorpipe_like/channel.h"
 
 namespace tensorpipe_like::protocol {
 namespace {
@@ -52,7 +53,8 @@ FrameReader::Event FrameReader::PeekBuffered(size_t max_size) {
   if (buffer_.size() < sizeof header) return Event::kNone;
   std::memcpy(&header, buffer_.data(), sizeof header);
   const size_t size = sizeof header + header.body_size + header.payload_size;
-  if (size > max_size) return Event::kError;
+  if (size > max_size || header.body_size > limits_.descriptor_bytes)
+    return Event::kError;
   if (buffer_.size() < size) return Event::kNone;
   frame_ = {header.type,
             {buffer_.data() + sizeof header, header.body_size},
@@ -124,13 +126,38 @@ bool FrameReader::CheckHeader(const FrameHeader& header) {
        header.payload_size > 0)) {
     error_ =
         ProtocolError("the peer does not speak tensorpipe_like's protocol");
-  } else if (header.body_size > kMaxBodyBytes ||
-             header.payload_size > kMaxPayloadBytes) {
-    error_ = ProtocolError(absl::StrCat("a frame of ", header.body_size, " + ",
-                                        header.payload_size,
-                                        " bytes is over the limit"));
+  } else if (header.payload_size > kMaxPayloadBytes) {
+    error_ = ProtocolError(absl::StrCat("a payload of ", header.payload_size,
+                                        " bytes is over the limit of ",
+                                        kMaxPayloadBytes));
+  } else if (const size_t limit = MaxBody(header.type);
+             header.body_size > limit) {
+    error_ = ProtocolError(
+        header.type == FrameType::kMessage
+            ? absl::StrCat("a descriptor of ", header.body_size,
+                           " bytes is over limits.descriptor_bytes, which is ",
+                           limit)
+            : absl::StrCat("a control frame of ", header.body_size,
+                           " bytes is over the limit of ", limit));
   }
   return error_.ok();
+}
+
+size_t FrameReader::MaxBody(FrameType type) const {
+  switch (type) {
+    case FrameType::kMessage:
+      return limits_.descriptor_bytes;
+    case FrameType::kHello:
+      return kMaxHelloBytes;
+    case FrameType::kSenderNote:
+      return kMaxControlBytes + LaneHost::MaxNote(limits_.tensors);
+    case FrameType::kReceiverNote:
+    case FrameType::kFetch:
+    case FrameType::kLanded:
+      return kMaxControlBytes + LaneHost::MaxNote(most_offered_);
+    default:
+      return kMaxControlBytes;
+  }
 }
 
 bool FrameReader::Fill(size_t buffered) {

@@ -1,6 +1,7 @@
 #ifndef TENSORPIPE_LIKE_PROTOCOL_FRAME_READER_H_
 #define TENSORPIPE_LIKE_PROTOCOL_FRAME_READER_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -28,7 +29,16 @@ class FrameReader {
   explicit FrameReader(Connection& connection);
 
   // Until this is called only small kHello frames pass.
-  void EndHandshake() { in_handshake_ = false; }
+  void EndHandshake(const MessageLimits& limits = {}) {
+    in_handshake_ = false;
+    limits_ = limits;
+  }
+  const MessageLimits& limits() const { return limits_; }
+
+  // Lets the peer's receiver list this many tensors in a frame.
+  void ExpectRepliesAbout(size_t tensors) {
+    most_offered_ = std::max(most_offered_, tensors);
+  }
 
   // A batch ends when the connection runs dry, or after a bounded number of
   // bytes, so that one pipe cannot keep the loop to itself.
@@ -76,6 +86,7 @@ class FrameReader {
   Event PeekBuffered(size_t max_size);
   Event FinishPayload();
   bool CheckHeader(const FrameHeader& header);
+  size_t MaxBody(FrameType type) const;
 
   // Reads into the payload's target, if any, and then up to `buffered` bytes
   // into the buffer. False if nothing came.
@@ -86,6 +97,8 @@ class FrameReader {
   Connection& connection_;
   const size_t lookahead_;
   bool in_handshake_ = true;
+  MessageLimits limits_;
+  size_t most_offered_ = 0;
   ByteBuffer buffer_;
   Frame frame_;
   size_t payload_left_ = 0;

@@ -14,7 +14,8 @@ constexpr size_t kMaxSpareMessages = 128;
 absl::StatusOr<Incoming*> Inbox::Add(const Frame& frame) {
   if (spare_.empty()) spare_.emplace_front();
   Incoming& message = spare_.front();
-  TPL_RETURN_IF_ERROR(DecodeMessage(frame.body, message));
+  TPL_RETURN_IF_ERROR(DecodeMessage(frame.body, message,
+                                    link_.stream->reader.limits().tensors));
   if (message.inline_bytes != frame.payload_size) {
     return ProtocolError("a message's payload does not fit its descriptor");
   }

@@ -1,5 +1,6 @@
 #include "tensorpipe_like/protocol/lane_set.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "tensorpipe_like/protocol/descriptor_codec.h"
@@ -21,6 +22,9 @@ class LaneSet::End final : public LaneHost {
 
   void SendNote(std::string_view note) override {
     if (broken) return;
+    if (note.size() > MaxNote(most_segments)) {
+      return Fail(absl::InternalError("the channel's note is too long"));
+    }
     if (lane == nullptr) return early_notes.push_back(std::string(note));
     set_.link_.Send(set_.role_ == Role::kSender ? FrameType::kSenderNote
                                                 : FrameType::kReceiverNote,
@@ -32,7 +36,7 @@ class LaneSet::End final : public LaneHost {
     if (broken) return;
     const size_t size = TotalSize(segments);
     if (set_.role_ != Role::kSender || !payload.empty() || size == 0 ||
-        size > kMaxPayload) {
+        size > kMaxPayload || note.size() > MaxNote(most_segments)) {
       return Fail(absl::InternalError("the channel misused SendPayload()"));
     }
     payload_body = WireWriter().Number(id).Rest(note);
@@ -99,6 +103,7 @@ class LaneSet::End final : public LaneHost {
   const Route route;
   std::unique_ptr<Lane> lane;
   size_t transfer_count = 0;
+  size_t most_segments = 0;
   bool broken = false;  // It has failed or is closed, and exchanges no notes.
   bool closed = false;
   bool wants_work = false;
@@ -176,6 +181,7 @@ void LaneSet::DestroyAll() {
 void LaneSet::Start(TransferState transfer) {
   End& end = *ends_.at(transfer.lane);
   ++end.transfer_count;
+  end.most_segments = std::max(end.most_segments, transfer.segments.size());
   transfer.bytes = TotalSize(transfer.segments);
   const uint64_t id = transfer.id;
   const TransferState& stored = transfers_[id] = std::move(transfer);

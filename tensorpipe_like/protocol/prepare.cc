@@ -55,8 +55,7 @@ bool PreparePlain(std::string_view metadata, absl::Span<const Tensor> tensors,
     EncodeTensor(tensor, Device::Cpu(), /*is_bulk=*/false, frame.descriptor);
     frame.inline_data.push_back({static_cast<char*>(tensor.view.data), *size});
   }
-  return frame.tensor_count <= kMaxTensors &&
-         frame.descriptor.view().size() <= kMaxBodyBytes;
+  return true;
 }
 
 // Checks views, and marks each of their streams once.
@@ -160,11 +159,6 @@ absl::StatusOr<std::shared_ptr<void>> AllocateTensor(
 absl::Status PrepareSend(const Message& message, size_t eager_bytes,
                          const Paths& paths, SendRequest& request) {
   request.frame.tensor_count = message.tensors.size();
-  if (request.frame.tensor_count > kMaxTensors) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the message has ", request.frame.tensor_count,
-                     " tensors: the limit is ", kMaxTensors));
-  }
   Placements placements;
   TPL_RETURN_IF_ERROR(
       Placer(paths, request.fences).PlaceAll(message.tensors, placements));
@@ -188,12 +182,6 @@ absl::Status PrepareSend(const Message& message, size_t eager_bytes,
       room -= size;
       TPL_RETURN_IF_ERROR(AddInline(placement, paths, request));
     }
-  }
-  if (request.frame.descriptor.view().size() > kMaxBodyBytes) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the message's names, shapes and metadata take ",
-                     request.frame.descriptor.view().size(),
-                     " bytes: the limit is ", kMaxBodyBytes));
   }
   return absl::OkStatus();
 }

@@ -366,7 +366,7 @@ void Receiver::Drop(Incoming& message, std::string_view why_no_path) {
   if (message.committed || !message.lost.ok()) return;
   message.lost = absl::CancelledError("the message was dropped");
   link_.Send(FrameType::kDrop,
-             WireWriter().Number(message.id).Bytes(why_no_path));
+             WireWriter().Number(message.id).Bytes(CutReason(why_no_path)));
 }
 
 void Receiver::StopReading(const Incoming& message) {

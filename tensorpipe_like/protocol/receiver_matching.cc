@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "tensorpipe_like/out_of_memory.h"
 #include "tensorpipe_like/protocol/match_targets.h"
 #include "tensorpipe_like/protocol/prepare.h"
@@ -22,6 +23,26 @@ bool InlineTargetsAreCpu(const ReceiveRequest& request,
   for (const uint32_t tensor : message.inline_tensors)
     all &= request.PlacementOf(tensor).device.is_cpu();
   return all;
+}
+
+absl::Status CheckReceiveBytes(const ReceiveRequest& request,
+                               const Descriptor& descriptor,
+                               const std::string& label) {
+  const std::optional<uint64_t>& own_limit = request.options->max_bytes;
+  const uint64_t limit = own_limit.value_or(request.receive_bytes);
+  uint64_t total = 0;
+  bool overflows = false;
+  for (const TensorDescriptor& tensor : descriptor.tensors) {
+    overflows |= __builtin_add_overflow(total, tensor.byte_size, &total);
+  }
+  if (!overflows && total <= limit) return absl::OkStatus();
+  return MakeError(
+      absl::StatusCode::kResourceExhausted, Cause::kOverLimit,
+      absl::StrCat(label, ": the message's tensors take ",
+                   overflows ? "more than " : "",
+                   overflows ? UINT64_MAX : total, " bytes, and ",
+                   own_limit.has_value() ? "max_bytes" : "limits.receive_bytes",
+                   " is ", limit));
 }
 
 }  // namespace
@@ -160,6 +181,8 @@ absl::StatusOr<bool> Receiver::PrepareMemory(ReceiveRequest& request,
     link_.loop.Dispose(std::move(request.allocation));
     request.fence_watch.reset();
     request.fences.clear();
+    TPL_RETURN_IF_ERROR(
+        CheckReceiveBytes(request, message.descriptor, link_.label));
     if (AllocationMayBlock(message.descriptor, *request.options)) {
       if (!request.impatient) AllocateOffLoop(request, message);
       return false;

@@ -131,6 +131,7 @@ struct ReceiveRequest : Request {
 
   // For kAllocate.
   const ReceiveOptions* options = nullptr;
+  uint64_t receive_bytes = Limits().receive_bytes;  // Unless the options say.
   std::shared_ptr<Allocation> allocation;
   std::unique_ptr<Watch> allocating;
 

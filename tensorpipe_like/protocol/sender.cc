@@ -23,6 +23,7 @@ void Sender::Submit(SendRequest& request) {
   if (queue_.empty()) ++busy_spells_;
   queue_.Push(request);
   request.Refuse(refusal_);
+  if (!PeerTakes(request.frame)) request.Refuse(OverLimit(request.frame));
   Resume(request);
   AnnounceReady();
 }
@@ -104,11 +105,25 @@ void Sender::AnnounceReady() {
 
 bool Sender::TrySend(const MessageFrame& frame) {
   if (!queue_.empty() || !refusal_.ok() || !credit_.open() ||
-      !Write(frame, /*in_burst=*/false))
+      !PeerTakes(frame) || !Write(frame, /*in_burst=*/false))
     return false;
   ++messages_;
   committed_end_ = next_id_;
   return true;
+}
+
+absl::Status Sender::OverLimit(const MessageFrame& frame) const {
+  const std::string excess =
+      frame.tensor_count > peer_limits_.tensors
+          ? absl::StrCat("the message has ", frame.tensor_count,
+                         " tensors, and the peer's limits.tensors is ",
+                         peer_limits_.tensors)
+          : absl::StrCat("the message's names, shapes and metadata take ",
+                         frame.descriptor.view().size(),
+                         " bytes, and the peer's limits.descriptor_bytes is ",
+                         peer_limits_.descriptor_bytes);
+  return MakeError(absl::StatusCode::kResourceExhausted, Cause::kOverLimit,
+                   absl::StrCat(link_.label, ": ", excess));
 }
 
 // Gives the message the next id, unless the connection has failed.
@@ -137,6 +152,7 @@ void Sender::Announce(SendRequest& request) {
 
   offered_.emplace(*request.id, &request);
   request.landed.resize(request.bulk.size());
+  link_.stream->reader.ExpectRepliesAbout(request.bulk.size());
   for (const Placement& tensor : request.bulk) {
     if (std::find(sources_.begin(), sources_.end(), tensor.device) ==
         sources_.end()) {
@@ -153,7 +169,7 @@ void Sender::Commit(SendRequest& request) {
 
 void Sender::OnLaneFailed(uint64_t lane, const absl::Status& reason) {
   link_.Send(FrameType::kLaneFailed,
-             WireWriter().Number(lane).Bytes(MessageOf(reason)));
+             WireWriter().Number(lane).Bytes(CutReason(ViewOf(reason))));
 }
 
 void Sender::MarkLanded(SendRequest& request, uint64_t lane,

@@ -19,8 +19,10 @@ namespace tensorpipe_like::protocol {
 // bulk one is fetched by the peer, and committed or withdrawn by a last frame.
 class Sender final : public Direction {
  public:
-  Sender(Link& link, uint64_t credit_bytes)
-      : Direction(LaneSet::Role::kSender, link), credit_(credit_bytes) {}
+  Sender(Link& link, uint64_t credit_bytes, const MessageLimits& peer_limits)
+      : Direction(LaneSet::Role::kSender, link),
+        credit_(credit_bytes),
+        peer_limits_(peer_limits) {}
 
   // Commits an eager message, if it has nothing to wait for.
   bool TrySend(const MessageFrame& frame);
@@ -64,6 +66,11 @@ class Sender final : public Direction {
   void OnLaneFailed(uint64_t lane, const absl::Status& reason) override;
   void OnTransferEnded(const TransferState& transfer) override;
 
+  bool PeerTakes(const MessageFrame& frame) const {
+    return frame.tensor_count <= peer_limits_.tensors &&
+           frame.descriptor.view().size() <= peer_limits_.descriptor_bytes;
+  }
+  absl::Status OverLimit(const MessageFrame& frame) const;
   bool Write(const MessageFrame& frame, bool in_burst);
   void AnnounceReady();
   void Announce(SendRequest& request);
@@ -80,6 +87,7 @@ class Sender final : public Direction {
   RequestQueue<SendRequest> queue_;
   std::map<uint64_t, SendRequest*> offered_;  // Bulk, announced and undecided.
   CreditWindow credit_;
+  const MessageLimits peer_limits_;
   uint64_t next_id_ = 0;
   uint64_t committed_end_ = 0;
   uint64_t busy_spells_ = 0;

@@ -22,6 +22,10 @@ std::string MakeLabel(const Agreement& agreement) {
                       " over ", agreement.transport);
 }
 
+MessageLimits LimitsOf(const Hello& hello) {
+  return {hello.descriptor_bytes, hello.tensors};
+}
+
 Link MakeLink(GuardedLoop& loop, DeviceCopier& copier, Agreement& agreement) {
   std::string label = MakeLabel(agreement);
   return {loop,
@@ -49,13 +53,13 @@ Session::Session(EventLoop& loop, DeviceCopier& copier, Agreement agreement,
             .peer_identity = link_.stream->traits.peer_identity,
             .cipher = link_.stream->traits.cipher},
       callbacks_(std::move(callbacks)),
-      sender_(link_, agreement.peer.credit_bytes),
+      sender_(link_, agreement.peer.credit_bytes, LimitsOf(agreement.peer)),
       receiver_(link_, agreement.own.credit_bytes),
       peer_timeout_(agreement.own.peer_timeout),
       tick_period_(TickPeriod(peer_timeout_, agreement.peer.peer_timeout)) {
   link_.poller = loop.AddPoller(*this);
   link_.stream->connection->SetWakeHandler([this] { link_.Wake(); });
-  link_.stream->reader.EndHandshake();
+  link_.stream->reader.EndHandshake(LimitsOf(agreement.own));
   receiver_.chooser().TryAll(Route());
   ScheduleTick(tick_period_);
 }

@@ -63,7 +63,8 @@ class Session final : private Poller, private GuardedLoop::Owner {
                   KeepTrying keep_trying) {
     FrameReader& reader = link_.stream->reader;
     if (!state_.ok() || !sender_.empty() || !receiver_.idle() ||
-        !link_.stream->writer.idle() || !reader.between_frames()) {
+        !link_.stream->writer.idle() || !reader.between_frames() ||
+        expected.tensor_count > reader.limits().tensors) {
       return false;
     }
     const size_t max_size = expected.descriptor.view().size() +

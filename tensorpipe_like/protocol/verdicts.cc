@@ -23,7 +23,9 @@ WireWriter EncodeVerdict(const Verdict& verdict) {
   out.Number(verdict.lane).Number(verdict.rank).Bytes(info.name);
   EncodeDevice(info.source, out);
   EncodeDevice(info.target, out);
-  out.Number(info.usable ? 1 : 0).Bytes(info.detail).Number(info.min_bytes);
+  out.Number(info.usable ? 1 : 0)
+      .Bytes(CutReason(info.detail))
+      .Number(info.min_bytes);
   return out;
 }
 

@@ -60,6 +60,7 @@ ReceiveNewCall::ReceiveNewCall(PipeState& pipe, Claim claim,
     : ReceiveCall(pipe, ReceiveKind::kAllocate, claim, options),
       options_(options) {
   request_.options = &options_;
+  request_.receive_bytes = pipe.options().limits.receive_bytes;
 }
 
 absl::StatusOr<Message> ReceiveNewCall::TakeResult(absl::Status status) {
