@@ -41,6 +41,7 @@ class LaneSet::End final : public LaneHost {
     }
     payload_body = WireWriter().Number(id).Rest(note);
     payload.assign(segments.begin(), segments.end());
+    set_.largest_payload_ = std::max(set_.largest_payload_, size);
     set_.with_payload_.push_back(this);
     set_.Schedule();
   }
@@ -264,7 +265,8 @@ bool LaneSet::AdvanceLanes() {
 bool LaneSet::WritePayloads() {
   FrameWriter& writer = link_.stream->writer;
   if (borrower_ == nullptr) {
-    if (with_payload_.empty()) return false;
+    // A payload that is taken back is copied, and so adds to the backlog.
+    if (with_payload_.empty() || link_.backlogged()) return false;
     borrower_ = with_payload_.front();
     with_payload_.erase(with_payload_.begin());
     writer.Borrow(FrameType::kSenderNote, borrower_->payload_body.view(),

@@ -73,6 +73,7 @@ class LaneSet {
   bool HasTransfer(uint64_t id) const { return transfers_.contains(id); }
   bool HasTransfers() const { return !transfers_.empty(); }
   size_t size() const { return ends_.size(); }
+  size_t largest_payload() const { return largest_payload_; }
 
   // From the other ends. What is for a closed lane is dropped.
   absl::Status OnNoteFrame(const Frame& frame);
@@ -82,7 +83,8 @@ class LaneSet {
   // Lets lanes work and write, and tells the owner. Says whether it did
   // anything.
   bool Advance() {
-    return (pending_ || borrower_ != nullptr) && AdvanceLanes();
+    return (pending_ || borrower_ != nullptr || !with_payload_.empty()) &&
+           AdvanceLanes();
   }
 
  private:
@@ -103,6 +105,7 @@ class LaneSet {
   std::vector<End*> with_payload_;  // In the order in which they get to write.
   End* borrower_ = nullptr;         // Whose payload the writer has.
   End* filling_ = nullptr;          // Whose payload the reader is filling.
+  size_t largest_payload_ = 0;
   bool pending_ = false;
   std::map<uint64_t, std::unique_ptr<End>> ends_;
 };

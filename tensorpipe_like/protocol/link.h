@@ -1,6 +1,7 @@
 #ifndef TENSORPIPE_LIKE_PROTOCOL_LINK_H_
 #define TENSORPIPE_LIKE_PROTOCOL_LINK_H_
 
+#include <cstddef>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -25,6 +26,11 @@ struct Link {
     stream->writer.Queue(type, body.view());
   }
 
+  // Whether tensors must wait until the peer reads, whatever credit it gives.
+  bool backlogged() const {
+    return stream->writer.copied_bytes() >= max_backlog;
+  }
+
   void Log(LogLevel level, std::string_view what) const {
     loop.Log(level, label + ": " + std::string(what));
   }
@@ -35,6 +41,7 @@ struct Link {
   std::unique_ptr<FrameStream> stream;
   std::string label;  // Names the peer and the transport.
   std::unique_ptr<PollerWatch> poller;
+  size_t max_backlog;
 };
 
 }  // namespace tensorpipe_like::protocol

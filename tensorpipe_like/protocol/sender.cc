@@ -94,7 +94,7 @@ void Sender::Resume(Request& base) {
 
 void Sender::AnnounceReady() {
   // After a failed write the session fails the rest, once it knows the cause.
-  while (credit_.open() && link_.stream->writer.error().ok()) {
+  while (HasRoom() && link_.stream->writer.error().ok()) {
     SendRequest* request = queue_.next();
     if (request == nullptr || !request->fences.empty() || !request->quiet()) {
       return;
@@ -104,8 +104,8 @@ void Sender::AnnounceReady() {
 }
 
 bool Sender::TrySend(const MessageFrame& frame) {
-  if (!queue_.empty() || !refusal_.ok() || !credit_.open() ||
-      !PeerTakes(frame) || !Write(frame, /*in_burst=*/false))
+  if (!queue_.empty() || !refusal_.ok() || !HasRoom() || !PeerTakes(frame) ||
+      !Write(frame, /*in_burst=*/false))
     return false;
   ++messages_;
   committed_end_ = next_id_;
@@ -139,6 +139,7 @@ bool Sender::Write(const MessageFrame& frame, bool in_burst) {
   }
   if (!writer.error().ok()) return false;
   credit_.Use(CreditCost(body.size(), payload_size, frame.tensor_count));
+  largest_message_ = std::max(largest_message_, body.size() + payload_size);
   inline_bytes_ += payload_size;
   ++next_id_;
   return true;

@@ -52,6 +52,8 @@ class Sender final : public Direction {
   // Every committed message has an id below this.
   uint64_t committed_end() const { return committed_end_; }
 
+  size_t largest_message() const { return largest_message_; }
+
   // Changes whenever a send gets on, or is the first after a pause.
   uint64_t activity() const { return busy_spells_ + next_id_ + messages_; }
 
@@ -66,6 +68,7 @@ class Sender final : public Direction {
   void OnLaneFailed(uint64_t lane, const absl::Status& reason) override;
   void OnTransferEnded(const TransferState& transfer) override;
 
+  bool HasRoom() const { return credit_.open() && !link_.backlogged(); }
   bool PeerTakes(const MessageFrame& frame) const {
     return frame.tensor_count <= peer_limits_.tensors &&
            frame.descriptor.view().size() <= peer_limits_.descriptor_bytes;
@@ -91,6 +94,7 @@ class Sender final : public Direction {
   uint64_t next_id_ = 0;
   uint64_t committed_end_ = 0;
   uint64_t busy_spells_ = 0;
+  size_t largest_message_ = 0;
 
   // The peer may open lanes from these only, so it cannot wake other devices.
   std::vector<Device> sources_ = {Device::Cpu()};

@@ -33,7 +33,8 @@ Link MakeLink(GuardedLoop& loop, DeviceCopier& copier, Agreement& agreement) {
           std::move(agreement.paths),
           std::move(agreement.stream),
           std::move(label),
-          nullptr};
+          nullptr,
+          std::max<size_t>(agreement.max_backlog, agreement.own.credit_bytes)};
 }
 
 }  // namespace
@@ -186,12 +187,24 @@ absl::Status Session::ReadFrames() {
       case FrameReader::Event::kError:
         return reader.error();
       case FrameReader::Event::kNone:
+        if (link_.backlogged()) TPL_RETURN_IF_ERROR(CheckBacklog());
         // A failed write counts only once all that the peer sent has been read.
         return reader.bytes_read() == bytes_before
                    ? link_.stream->writer.error()
                    : absl::OkStatus();
     }
   }
+}
+
+// Tensors pass the backlog's limit by one message and one payload at most. The
+// rest is control frames, which a peer can provoke without end.
+absl::Status Session::CheckBacklog() const {
+  const size_t backlog = link_.stream->writer.copied_bytes();
+  const size_t tensors =
+      sender_.largest_message() + sender_.lanes().largest_payload();
+  if (backlog / 2 <= link_.max_backlog + tensors) return absl::OkStatus();
+  return ProtocolError(absl::StrCat("the peer goes on sending, but has left ",
+                                    backlog, " bytes unread"));
 }
 
 absl::Status Session::OnFrame(const Frame& frame) {

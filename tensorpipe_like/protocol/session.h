@@ -28,6 +28,9 @@ struct Agreement {
   uint32_t version = 0;
   Hello own;
   Hello peer;
+
+  // What may wait to be written, unless this side's own window is larger.
+  size_t max_backlog = size_t{16} << 20;
 };
 
 // One end of a pipe after its handshake: it reads frames for its sender and
@@ -125,6 +128,7 @@ class Session final : private Poller, private GuardedLoop::Owner {
 
   bool ReadAndAdvance();
   absl::Status ReadFrames();
+  absl::Status CheckBacklog() const;
   absl::Status OnFrame(const Frame& frame);
 
   // Does what needs no reading, and says whether there was any.
