@@ -12,6 +12,7 @@ add_library(tensorpipe_like
   protocol/guarded_loop.cc
   protocol/hello.cc
   protocol/inbox.cc
+  protocol/lane_allowance.cc
   protocol/lane_chooser.cc
   protocol/lane_set.cc
   protocol/match_targets.cc

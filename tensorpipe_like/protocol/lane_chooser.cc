@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::protocol {
@@ -20,6 +21,7 @@ bool LaneChooser::trying() const {
 }
 
 absl::StatusOr<uint64_t> LaneChooser::Choose(const Route& route, size_t bytes) {
+  if (!route.source.is_cpu()) TPL_RETURN_IF_ERROR(sources_.Admit(route.source));
   const absl::Span<Candidate> candidates = CandidatesFor(route);
   for (const bool by_size : {true, false}) {
     for (Candidate& candidate : candidates) {
@@ -100,6 +102,7 @@ void LaneChooser::Try(Candidate& candidate) {
 void LaneChooser::Decide(Candidate& candidate, State state,
                          const std::string& detail) {
   candidate.state = state;
+  ++decisions_;
   const Verdict verdict = {.lane = candidate.lane,
                            .rank = candidate.rank,
                            .info = {.name = candidate.channel->name,

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "tensorpipe_like/channel.h"
+#include "tensorpipe_like/protocol/lane_allowance.h"
 #include "tensorpipe_like/protocol/lane_set.h"
 #include "tensorpipe_like/protocol/link.h"
 #include "tensorpipe_like/protocol/verdicts.h"
@@ -28,6 +29,7 @@ class LaneChooser {
   void TryAll(const Route& route);
   bool trying() const;
   uint64_t lanes_tried() const { return last_lane_; }
+  uint64_t decisions() const { return decisions_; }
 
   // The lane for a tensor, or kStillTrying until the next verdict. Channels are
   // tried one by one, as far as needed.
@@ -65,7 +67,9 @@ class LaneChooser {
   LaneSet& lanes_;
   Verdicts& verdicts_;
   std::vector<Candidate> candidates_;  // A route's lie together, best first.
+  PeerDevices sources_;
   uint64_t last_lane_ = 0;
+  uint64_t decisions_ = 0;
 };
 
 }  // namespace tensorpipe_like::protocol

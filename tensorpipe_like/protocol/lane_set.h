@@ -70,7 +70,6 @@ class LaneSet {
   // The lane must be open, and the id new.
   void Start(TransferState transfer);
   void Cancel(uint64_t transfer_id);
-  bool HasTransfer(uint64_t id) const { return transfers_.contains(id); }
   bool HasTransfers() const { return !transfers_.empty(); }
   size_t size() const { return ends_.size(); }
   size_t largest_payload() const { return largest_payload_; }

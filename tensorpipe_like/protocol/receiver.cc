@@ -214,10 +214,15 @@ void Receiver::Fetch(ReceiveRequest& request, FetchPlan plan) {
 absl::Status Receiver::FetchAgain(ReceiveRequest& request) {
   Incoming& message = *request.taken;
   TPL_RETURN_IF_ERROR(sender_gone_);
+  if (request.stalled_at == PlanningPoint(message)) {
+    refetching_ = true;
+    return absl::OkStatus();
+  }
 
   std::sort(message.unfetched.begin(), message.unfetched.end());
   TPL_ASSIGN_OR_RETURN(FetchPlan plan, PlanFetch(message, request, chooser_));
   if (plan.empty()) {
+    request.stalled_at = PlanningPoint(message);
     refetching_ = true;
   } else {
     Fetch(request, std::move(plan));

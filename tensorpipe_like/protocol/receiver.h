@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -94,6 +95,9 @@ class Receiver final : public Direction {
   absl::StatusOr<bool> PrepareMemory(ReceiveRequest& request,
                                      const Incoming& message);
   void AllocateOffLoop(ReceiveRequest& request, const Incoming& message);
+  std::pair<uint64_t, uint64_t> PlanningPoint(const Incoming& message) const {
+    return {message.id, chooser_.decisions()};
+  }
   void Take(ReceiveRequest& request, Incoming& message);
 
   // Afterwards.

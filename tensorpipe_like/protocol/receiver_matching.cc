@@ -137,6 +137,7 @@ bool Receiver::Offer(ReceiveRequest& request, Incoming& message) {
 
   absl::StatusOr<FetchPlan> plan = FetchPlan();
   if (!message.committed) {
+    if (request.stalled_at == PlanningPoint(message)) return false;
     message.unfetched.resize(message.bulk_tensors.size());
     std::iota(message.unfetched.begin(), message.unfetched.end(), 0);
     plan = PlanFetch(message, request, chooser_);
@@ -144,7 +145,10 @@ bool Receiver::Offer(ReceiveRequest& request, Incoming& message) {
       Stop(request, Annotate(plan.status(), link_.label));
       return true;
     }
-    if (plan->empty()) return false;
+    if (plan->empty()) {
+      request.stalled_at = PlanningPoint(message);
+      return false;
+    }
   }
   Take(request, message);
   Fetch(request, *std::move(plan));

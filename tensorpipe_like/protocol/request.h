@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -100,6 +101,8 @@ struct SendRequest : Request {
   // Set once the peer has been told of the message.
   std::optional<uint64_t> id;
   std::vector<bool> landed;  // By index in `bulk`.
+  size_t landed_count = 0;
+  size_t fetched_count = 0;  // A tensor counts each time.
 };
 
 struct Incoming;
@@ -141,6 +144,10 @@ struct ReceiveRequest : Request {
   // The message that the targets or the allocation fit, or that was claimed.
   std::optional<uint64_t> message_id;
   Incoming* taken = nullptr;
+
+  // The message and LaneChooser::decisions() when a plan last had to wait. The
+  // peer can prompt another try at will, and each looks at every tensor.
+  std::optional<std::pair<uint64_t, uint64_t>> stalled_at;
 
   // Where the message's tensor goes, once `message_id` is set.
   const Placement& PlacementOf(uint32_t tensor) const {

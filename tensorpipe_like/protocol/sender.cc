@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "tensorpipe_like/protocol/descriptor_codec.h"
 #include "tensorpipe_like/protocol/fetch_plan.h"
+#include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::protocol {
@@ -15,7 +16,8 @@ namespace {
 constexpr size_t kBurstMessageBytes = size_t{4} << 10;
 constexpr size_t kBurstBytes = size_t{64} << 10;
 
-constexpr size_t kMaxLanes = 4096;
+// Channels times routes. Sixteen GPUs at each end need 867.
+constexpr size_t kMaxLanes = 1024;
 
 }  // namespace
 
@@ -84,8 +86,7 @@ void Sender::Resume(Request& base) {
     return;
   }
   if (!offered_.contains(*request.id)) return Commit(request);  // Dropped.
-  if (std::find(request.landed.begin(), request.landed.end(), false) ==
-      request.landed.end()) {
+  if (request.landed_count == request.landed.size()) {
     offered_.erase(*request.id);
     link_.Send(FrameType::kCommit, WireWriter().Number(*request.id));
     Commit(request);
@@ -177,7 +178,9 @@ void Sender::MarkLanded(SendRequest& request, uint64_t lane,
                         const std::vector<uint32_t>& tensors) {
   size_t bytes = 0;
   for (const uint32_t tensor : tensors) {
+    if (request.landed[tensor]) continue;
     request.landed[tensor] = true;
+    ++request.landed_count;
     bytes += request.bulk[tensor].memory.size;
   }
   verdicts_.CountTransfer(lane, bytes);
@@ -237,8 +240,17 @@ absl::Status Sender::OnFetch(WireReader& in) {
     if (request.bulk[tensor].device != route->source) in.Reject();
     transfer.segments.push_back(request.bulk[tensor].memory);
   }
-  if (!in.ok() || transfer.tensors.empty() || lanes_.HasTransfer(transfer.id)) {
+  if (!in.ok() || transfer.tensors.empty() ||
+      transfer.id <= std::exchange(last_transfer_, transfer.id)) {
     return MalformedFrame(FrameType::kFetch);
+  }
+  // A tensor is fetched again only from a channel that has yet to fail.
+  const size_t channels = std::max(link_.paths->cpu_channels.size(),
+                                   link_.paths->cuda_channels.size());
+  request.fetched_count += transfer.tensors.size();
+  if (request.fetched_count > channels * request.bulk.size() ||
+      request.transfers.size() >= kMaxLanes) {
+    return ProtocolError("a message is fetched too often");
   }
   lanes_.Start(std::move(transfer));
   return absl::OkStatus();
@@ -249,8 +261,16 @@ void Sender::OnLanded(WireReader& in) {
   if (offer == offered_.end()) return;
   SendRequest& request = *offer->second;
   const uint64_t lane = in.Number();
-  MarkLanded(request, lane, DecodeRuns(in, request.bulk.size()));
-  if (in.ok()) Resume(request);
+  const std::vector<uint32_t> tensors = DecodeRuns(in, request.bulk.size());
+  const auto landed = [&request](uint32_t tensor) -> bool {
+    return request.landed[tensor];
+  };
+  if (!in.ok() || tensors.empty() ||
+      std::any_of(tensors.begin(), tensors.end(), landed)) {
+    return in.Reject();
+  }
+  MarkLanded(request, lane, tensors);
+  Resume(request);
 }
 
 absl::Status Sender::OnDrop(WireReader& in) {
@@ -272,23 +292,32 @@ absl::Status Sender::OnOpenLane(WireReader& in) {
   const uint64_t lane = in.Number();
   const std::string_view name = in.Bytes();
   const Route route = {DecodeDevice(in), DecodeDevice(in)};
-  if (!in.ok() || lanes_.size() >= kMaxLanes ||
+  if (!in.ok() || lane <= std::exchange(last_lane_, lane) ||
       std::find(sources_.begin(), sources_.end(), route.source) ==
           sources_.end()) {
     return MalformedFrame(FrameType::kOpenLane);
   }
-  const auto* channel = FindEntry(link_.paths->ChannelsFor(route), name);
-  const absl::Status status =
-      channel == nullptr ? absl::NotFoundError("the sender has no such channel")
-                         : lanes_.Open(lane, *channel, route);
+  const absl::Status status = OpenLane(lane, name, route);
   if (!status.ok()) OnLaneFailed(lane, status);
   return absl::OkStatus();
 }
 
+absl::Status Sender::OpenLane(uint64_t lane, std::string_view name,
+                              const Route& route) {
+  const auto* channel = FindEntry(link_.paths->ChannelsFor(route), name);
+  if (channel == nullptr)
+    return absl::NotFoundError("the sender has no such channel");
+  TPL_RETURN_IF_ERROR(allowance_.Admit(lane, channel, route, lanes_));
+  return lanes_.Open(lane, *channel, route);
+}
+
 absl::Status Sender::OnVerdict(WireReader& in) {
   Verdict verdict = DecodeVerdict(in);
-  if (!in.ok() || verdicts_.size() >= kMaxLanes) {
-    return MalformedFrame(FrameType::kLaneVerdict);
+  if (!in.ok()) return MalformedFrame(FrameType::kLaneVerdict);
+  // A lane is found usable once, and a refusal is final.
+  if (verdicts_.size() >= kMaxLanes ||
+      ++verdicts_read_ > kMaxLanes + allowance_.admitted()) {
+    return ProtocolError("too many verdicts on channels");
   }
   verdict.info.usable ? lanes_.OnPeerReady(verdict.lane)
                       : lanes_.Close(verdict.lane);

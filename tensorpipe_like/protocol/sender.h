@@ -5,11 +5,13 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "tensorpipe_like/protocol/credit.h"
 #include "tensorpipe_like/protocol/direction.h"
+#include "tensorpipe_like/protocol/lane_allowance.h"
 #include "tensorpipe_like/protocol/request_queue.h"
 
 namespace tensorpipe_like::protocol {
@@ -33,6 +35,7 @@ class Sender final : public Direction {
   // Handles a frame from the peer's receiver.
   absl::Status OnFrame(const Frame& frame);
   void OnPeerProbed();
+  void OnTick(absl::Duration elapsed) { allowance_.Pass(elapsed); }
 
   // Says whether it did anything.
   bool Advance() {
@@ -85,6 +88,8 @@ class Sender final : public Direction {
   void OnLanded(WireReader& in);
   absl::Status OnDrop(WireReader& in);
   absl::Status OnOpenLane(WireReader& in);
+  absl::Status OpenLane(uint64_t lane, std::string_view name,
+                        const Route& route);
   absl::Status OnVerdict(WireReader& in);
 
   RequestQueue<SendRequest> queue_;
@@ -98,6 +103,11 @@ class Sender final : public Direction {
 
   // The peer may open lanes from these only, so it cannot wake other devices.
   std::vector<Device> sources_ = {Device::Cpu()};
+
+  LaneAllowance allowance_;
+  uint64_t last_lane_ = 0;
+  uint64_t last_transfer_ = 0;
+  uint64_t verdicts_read_ = 0;
 
   absl::Status refusal_;
 };

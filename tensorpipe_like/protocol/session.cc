@@ -323,6 +323,7 @@ void Session::Tick(absl::Duration elapsed) {
     stream.writer.Write(FrameType::kHeartbeat, {}, {});
   }
 
+  sender_.OnTick(elapsed);
   const absl::Duration no_send = sends_.Observe(sender_.activity(), elapsed);
   if (!sender_.empty() && no_send >= kLongWait &&
       no_send < kLongWait + elapsed) {

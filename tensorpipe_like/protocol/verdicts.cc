@@ -11,6 +11,8 @@
 namespace tensorpipe_like::protocol {
 namespace {
 
+constexpr size_t kMaxChannelName = 128;
+
 Route RouteOf(const Verdict& verdict) {
   return {verdict.info.source, verdict.info.target};
 }
@@ -32,7 +34,7 @@ WireWriter EncodeVerdict(const Verdict& verdict) {
 Verdict DecodeVerdict(WireReader& in) {
   return {.lane = in.Number(),
           .rank = in.Number(),
-          .info = {.name = Printable(in.Bytes()),
+          .info = {.name = Printable(in.Bytes().substr(0, kMaxChannelName)),
                    .source = DecodeDevice(in),
                    .target = DecodeDevice(in),
                    .usable = in.NumberUpTo(1) == 1,
