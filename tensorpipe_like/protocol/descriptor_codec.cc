@@ -19,7 +19,11 @@ enum TensorFlag : uint64_t {
 // Flags, code, bits, lanes and rank.
 constexpr size_t kMinTensorBytes = 5;
 
+constexpr size_t kMaxReusedText = 256;
+
 void ReadText(bool is_present, WireReader& in, std::string& text) {
+  // Or each tensor's place could come to hold a whole descriptor's worth.
+  if (text.capacity() > kMaxReusedText) std::string().swap(text);
   text.clear();
   if (!is_present) return;
   if (const std::string_view value = in.Bytes(); !value.empty()) text = value;

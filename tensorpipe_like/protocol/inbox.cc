@@ -1,6 +1,8 @@
 #include "tensorpipe_like/protocol/inbox.h"
 
 #include <algorithm>
+#include <iterator>
+#include <utility>
 
 #include "tensorpipe_like/status_macros.h"
 
@@ -8,6 +10,9 @@ namespace tensorpipe_like::protocol {
 namespace {
 
 constexpr size_t kMaxSpareMessages = 128;
+
+// Memory is kept for reuse up to twice the window, or twice this.
+constexpr uint64_t kKeptAnyway = uint64_t{512} << 10;
 
 }  // namespace
 
@@ -79,7 +84,19 @@ void Inbox::Remove(Incoming& message) {
   Dequeue(message);
   if (!by_id_.empty()) by_id_.erase(message.id);
   spare_.splice(spare_.begin(), held_, message.position);
-  if (spare_.size() > kMaxSpareMessages) spare_.pop_back();
+  if (message.cost > message.kept) {
+    kept_ += message.cost - std::exchange(message.kept, message.cost);
+  }
+  if (kept_ / 2 > std::max(window_, kKeptAnyway)) {
+    Free(spare_.begin());
+  } else if (spare_.size() > kMaxSpareMessages) {
+    Free(std::prev(spare_.end()));
+  }
+}
+
+void Inbox::Free(std::list<Incoming>::iterator spare) {
+  kept_ -= spare->kept;
+  spare_.erase(spare);
 }
 
 }  // namespace tensorpipe_like::protocol

@@ -37,13 +37,16 @@ struct Incoming : DecodedMessage, IncomingState {
   std::vector<uint32_t> unfetched;
 
   std::list<Incoming>::iterator position;
+
+  // The greatest cost of the earlier messages whose memory this one reuses.
+  uint64_t kept = 0;
 };
 
 // Holds a session's incoming messages, and keeps their credit.
 class Inbox {
  public:
   Inbox(Link& link, uint64_t credit_bytes)
-      : link_(link), credit_(credit_bytes) {}
+      : link_(link), credit_(credit_bytes), window_(credit_bytes) {}
 
   // Decodes a kMessage frame to the back of the queue.
   absl::StatusOr<Incoming*> Add(const Frame& frame);
@@ -79,13 +82,18 @@ class Inbox {
   // How many messages have ever been announced.
   uint64_t count() const { return next_id_; }
 
-  void Trim() { spare_.clear(); }
+  void Trim() {
+    while (!spare_.empty()) Free(spare_.begin());
+  }
 
  private:
   void ReleaseCredit(uint64_t cost);
+  void Free(std::list<Incoming>::iterator spare);
 
   Link& link_;
   CreditLedger credit_;
+  const uint64_t window_;
+  uint64_t kept_ = 0;  // Over all three lists.
   uint64_t next_id_ = 0;
 
   // Nodes move between the lists, so a steady flow allocates nothing.
