@@ -35,6 +35,14 @@ inline absl::Duration TickPeriod(absl::Duration own_timeout,
                     absl::Milliseconds(1), absl::Seconds(5));
 }
 
+// An honest peer ticks as often as it asks this side to. One that has been
+// silent for twice its own timeout is stopped or lying, and is owed less.
+inline absl::Duration TickPeriodInSilence(absl::Duration own_timeout,
+                                          absl::Duration period,
+                                          absl::Duration silence) {
+  return std::max(period, TickPeriod(own_timeout, silence / 2));
+}
+
 }  // namespace tensorpipe_like::protocol
 
 #endif  // TENSORPIPE_LIKE_PROTOCOL_LIVENESS_H_

@@ -161,6 +161,7 @@ bool Session::ReadAndAdvance() {
                            absl::StrCat("the peer is lost without a close: ",
                                         fault.message())));
   }
+  if (ticks_slowly_) QuickenTicksIfHeard();
   const bool worked = Advance();
   return worked || traffic() != traffic_before;
 }
@@ -298,6 +299,14 @@ void Session::ScheduleTick(absl::Duration delay) {
   tick_ = loop_.AfterAbout(delay, [this, delay] { Tick(delay); });
 }
 
+void Session::QuickenTicksIfHeard() {
+  const uint64_t heard = link_.stream->reader.bytes_read();
+  if (!connected() || reads_.Still(heard) > absl::ZeroDuration()) return;
+  ticks_slowly_ = false;
+  ScheduleTick(tick_period_);
+  link_.Send(FrameType::kHeartbeat);
+}
+
 void Session::Tick(absl::Duration elapsed) {
   ReadAndAdvance();  // The peer is not silent if its bytes are merely unread.
   if (!connected()) return;
@@ -307,16 +316,21 @@ void Session::Tick(absl::Duration elapsed) {
   // After its last frame a peer is silent, and shows life by reading.
   const uint64_t heard =
       peer_ended_ ? stream.bytes_moved() : stream.reader.bytes_read();
+  const absl::Duration silence = reads_.Observe(heard, elapsed);
   // It fell silent up to one period before this was first seen. Another half
   // makes up for late timers, so that the verdict comes within the timeout.
   const absl::Duration time_left =
-      peer_timeout_ - 3 * tick_period_ / 2 - reads_.Observe(heard, elapsed);
+      peer_timeout_ - 3 * tick_period_ / 2 - silence;
   if (time_left <= absl::ZeroDuration()) {
     return Disconnect(Error(absl::StatusCode::kUnavailable, Cause::kPeerSilent,
                             absl::StrCat("the peer has been silent for ",
                                          absl::FormatDuration(peer_timeout_))));
   }
-  ScheduleTick(std::min(tick_period_, time_left));
+  const absl::Duration period =
+      peer_ended_ ? tick_period_
+                  : TickPeriodInSilence(peer_timeout_, tick_period_, silence);
+  ticks_slowly_ = period > tick_period_;
+  ScheduleTick(std::min(period, time_left));
   if (writes_.Observe(stream.writer.bytes_written(), elapsed) >
           absl::ZeroDuration() &&
       stream.writer.idle()) {

@@ -140,6 +140,7 @@ class Session final : private Poller, private GuardedLoop::Owner {
   void WakeIfBusy();
 
   void ScheduleTick(absl::Duration delay);
+  void QuickenTicksIfHeard();
   void Tick(absl::Duration elapsed);
 
   // In session_ending.cc.
@@ -165,6 +166,7 @@ class Session final : private Poller, private GuardedLoop::Owner {
   const absl::Duration peer_timeout_;
   const absl::Duration tick_period_;
   std::unique_ptr<Watch> tick_;
+  bool ticks_slowly_ = false;
   uint64_t heartbeats_read_ = 0;
   Stillness reads_;
   Stillness writes_;
