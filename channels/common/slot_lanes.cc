@@ -168,8 +168,11 @@ absl::Status SlotReceiver::Unpack(const SlotChunk& chunk) {
     return absl::OkStatus();
   }
   Chunker& chunker = job->second.chunker;
-  if (chunk.size > chunker.left()) return MalformedNote();
-  return StartCopy(Way::kUnpack, chunk, chunker.Next(chunk.size));
+  // The sender packs no more pieces than this, and each costs a call here.
+  const std::vector<Segment> pieces =
+      chunker.Next(chunk.size, CopyBatch::kMaxCopies);
+  if (TotalSize(pieces) != chunk.size) return MalformedNote();
+  return StartCopy(Way::kUnpack, chunk, pieces);
 }
 
 void SlotReceiver::OnCopied(const SlotChunk& chunk, Job& /*job*/) {

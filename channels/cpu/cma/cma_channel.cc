@@ -150,7 +150,8 @@ class CmaReceiver final : public Lane {
   absl::Status OnProbe(WireReader& in) {
     char* const address = reinterpret_cast<char*>(in.Number());
     const std::string_view expected = in.Bytes();
-    if (!in.ok() || expected.empty()) return MalformedNote();
+    if (!in.ok() || expected.empty() || std::exchange(probed_, true))
+      return MalformedNote();
     std::string found(expected.size(), '\0');
     TPL_RETURN_IF_ERROR(
         Pull(peer_, {{found.data(), found.size()}}, {{address, found.size()}}));
@@ -178,6 +179,7 @@ class CmaReceiver final : public Lane {
 
   LaneHost& host_;
   const pid_t peer_;
+  bool probed_ = false;
   Jobs<Job> jobs_;
 };
 

@@ -1,5 +1,6 @@
 #include "channels/cuda/cuda_ipc/cuda_ipc_channel.h"
 
+#include <algorithm>
 #include <cstring>
 #include <string>
 #include <utility>
@@ -16,6 +17,9 @@ using cuda::CudaDeviceType;
 
 constexpr SlotRing kIpcRing = {.slots = 4, .slot_bytes = size_t{8} << 20};
 
+// Room for any rounding of the ring to the driver's pages.
+constexpr size_t kMaxMappedBytes = size_t{512} << 20;
+
 // The sender leaves a token in the ring, and the receiver must read it there.
 constexpr size_t kTokenBytes = 32;
 
@@ -31,6 +35,20 @@ absl::Status CheckFdsForTheDriver() {
   return CheckSpareFds(2, "cannot share the ring");
 }
 
+// New device memory may hold what this process had there before. Zeros are
+// spread on the device, by doubling, since a queue can only copy.
+absl::Status Wipe(const Stage& stage, Device device, char* ring, size_t bytes) {
+  std::memset(stage.data(), 0, kTokenBytes);
+  TPL_RETURN_IF_ERROR(CopyAndWait(*stage.queue, device, Device::Cpu(),
+                                  {ring, stage.data(), kTokenBytes}));
+  for (size_t done = kTokenBytes; done < bytes; done *= 2) {
+    TPL_RETURN_IF_ERROR(
+        CopyAndWait(*stage.queue, device, device,
+                    {ring + done, ring, std::min(done, bytes - done)}));
+  }
+  return absl::OkStatus();
+}
+
 struct ExportedRing {
   std::shared_ptr<Stage> stage;
   UniqueFd fd;
@@ -44,10 +62,11 @@ absl::StatusOr<ExportedRing> ExportRing(CudaDeviceType& cuda, Device device) {
                        cuda.Export(device, kIpcRing.bytes()));
   TPL_ASSIGN_OR_RETURN(std::string token, RandomToken());
   TPL_ASSIGN_OR_RETURN(const auto stage, OpenStage(cuda, device, kTokenBytes));
+  char* const ring = static_cast<char*>(shared.memory.get());
+  TPL_RETURN_IF_ERROR(Wipe(*stage, device, ring, shared.bytes));
   token.copy(stage->data(), kTokenBytes);
-  TPL_RETURN_IF_ERROR(CopyAndWait(
-      *stage->queue, device, Device::Cpu(),
-      {static_cast<char*>(shared.memory.get()), stage->data(), kTokenBytes}));
+  TPL_RETURN_IF_ERROR(CopyAndWait(*stage->queue, device, Device::Cpu(),
+                                  {ring, stage->data(), kTokenBytes}));
   stage->memory = std::move(shared.memory);
   return ExportedRing{stage, std::move(shared.fd), shared.bytes,
                       std::move(token)};
@@ -120,7 +139,7 @@ class IpcReceiver final : public SlotReceiver {
   absl::Status OnOffer(WireReader& details) override {
     ExportedRing ring;
     const uint64_t ticket = details.Number();
-    ring.mapped_bytes = details.Number();
+    ring.mapped_bytes = details.NumberUpTo(kMaxMappedBytes);
     ring.token = details.Bytes();
     if (!details.ok() ||
         ring.mapped_bytes < std::max(ring_.bytes(), kTokenBytes)) {

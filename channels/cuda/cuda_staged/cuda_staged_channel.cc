@@ -67,9 +67,11 @@ class StagedReceiver final : public SlotReceiver {
 
  private:
   absl::Status OnOffer(WireReader& /*details*/) override {
+    // The peer does not choose how much is pinned here.
+    if (ring_.bytes() > kStagedRing.bytes()) return MalformedNote();
     opening_ = loop_.Offload(
-        [type = type_, device = target_, bytes = ring_.bytes()] {
-          return OpenStage(*type, device, bytes);
+        [type = type_, device = target_] {
+          return OpenStage(*type, device, kStagedRing.bytes());
         },
         [this](absl::StatusOr<std::shared_ptr<Stage>> stage) {
           OnStage(std::move(stage));
