@@ -18,8 +18,8 @@ namespace tensorpipe_like::shm {
 namespace {
 
 constexpr int kSoPeerPidfd = 77;  // Linux 6.5, which older headers lack.
-constexpr size_t kMaxHeldFds = 64;
-constexpr int kReadsPerDrain = 2 * kMaxHeldFds;
+constexpr size_t kMaxHeldFds = 16;
+constexpr int kReadsPerDrain = 128;
 constexpr size_t kMaxLastWords = 1024;
 constexpr uid_t kDefaultOverflowUid = 65534;
 
@@ -34,9 +34,37 @@ struct FdMessage {
 
   std::array<char, 64> bytes = {};
   iovec vector;
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control = {};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(ucred)) +
+                                        CMSG_SPACE(sizeof(int))> control = {};
   msghdr header = {};
 };
+
+struct Attachments {
+  UniqueFd fd;
+  pid_t sender = 0;
+};
+
+// Closes every descriptor but the first.
+Attachments TakeAttachments(msghdr& header) {
+  Attachments taken;
+  for (cmsghdr* part = CMSG_FIRSTHDR(&header); part != nullptr;
+       part = CMSG_NXTHDR(&header, part)) {
+    const size_t size = part->cmsg_len - CMSG_LEN(0);
+    if (part->cmsg_type == SCM_CREDENTIALS && size == sizeof(ucred)) {
+      ucred sender = {};
+      std::memcpy(&sender, CMSG_DATA(part), sizeof sender);
+      taken.sender = sender.pid;
+    }
+    if (part->cmsg_type != SCM_RIGHTS) continue;
+    for (size_t at = 0; at + sizeof(int) <= size; at += sizeof(int)) {
+      int number = -1;
+      std::memcpy(&number, CMSG_DATA(part) + at, sizeof number);
+      UniqueFd fd(number);
+      if (!taken.fd.valid()) taken.fd = std::move(fd);
+    }
+  }
+  return taken;
+}
 
 // The start of a file in /proc, or nothing where that is hidden.
 absl::StatusOr<std::string> ReadProcFile(const char* path) {
@@ -141,7 +169,20 @@ void PeerSocket::RingDoorbell() const {
   send(fd(), &byte, 1, MSG_NOSIGNAL);
 }
 
+bool PeerSocket::PeerSeemsToBeThisProcess() {
+  if (!peer_seems_to_be_this_process_.has_value()) {
+    ucred peer = {};
+    socklen_t size = sizeof peer;
+    getsockopt(fd(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+    const int on = peer.pid == getpid() ? 1 : 0;
+    if (on != 0) setsockopt(fd(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
+    peer_seems_to_be_this_process_ = on != 0;
+  }
+  return *peer_seems_to_be_this_process_;
+}
+
 absl::StatusOr<uint64_t> PeerSocket::SendFd(int fd) {
+  PeerSeemsToBeThisProcess();
   FdMessage message(1);
   cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
   rights->cmsg_level = SOL_SOCKET;
@@ -155,8 +196,10 @@ absl::StatusOr<uint64_t> PeerSocket::SendFd(int fd) {
 }
 
 absl::Status PeerSocket::Drain() {
+  const bool from_self = PeerSeemsToBeThisProcess();
   for (int i = 0; i < kReadsPerDrain; ++i) {
     FdMessage message(sizeof FdMessage::bytes);
+    if (from_self) message.header.msg_controllen += CMSG_SPACE(sizeof(ucred));
     const ssize_t count = recvmsg(fd(), &message.header, MSG_CMSG_CLOEXEC);
     if (count < 0 && errno == EAGAIN) break;
     if (count <= 0) {
@@ -164,13 +207,12 @@ absl::Status PeerSocket::Drain() {
                           ? absl::UnavailableError("the connection was closed")
                           : ErrnoError(errno, "shm"));
     }
-    int received = -1;
-    const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
-    if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS &&
-        rights->cmsg_len == CMSG_LEN(sizeof received)) {
-      std::memcpy(&received, CMSG_DATA(rights), sizeof received);
+    auto [owned, sender] = TakeAttachments(message.header);
+    // Within a process, descriptors carry pointers. The socket's own pid is no
+    // proof: a child may have inherited the socket, or the pid been reused.
+    if (from_self && owned.valid() && sender != getpid()) {
+      return absl::PermissionDeniedError("another process poses as this one");
     }
-    UniqueFd owned(received);
     // One that the kernel had to drop still uses up its ticket.
     if (owned.valid() || (message.header.msg_flags & MSG_CTRUNC) != 0) {
       fds_.push_back(std::move(owned));

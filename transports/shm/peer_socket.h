@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -58,7 +59,12 @@ class PeerSocket {
   // What the peer gave as its reason, or else `otherwise`.
   absl::Status WhyEnded(absl::Status otherwise) const;
 
+  // Whether the socket's credentials name this process. If so, it has the
+  // kernel name the sender of each descriptor too.
+  bool PeerSeemsToBeThisProcess();
+
   UniqueFd socket_;
+  std::optional<bool> peer_seems_to_be_this_process_;
   uint64_t fds_sent_ = 0;
   uint64_t fds_received_ = 0;
   std::deque<UniqueFd> fds_;  // The last that were received.

@@ -1,8 +1,10 @@
 #include "transports/shm/shared_rings.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include <cerrno>
 #include <cstdint>
@@ -38,6 +40,12 @@ absl::StatusOr<MappedRings> MapRingFile(const UniqueFd& file) {
       fstat(file.get(), &facts) != 0 || facts.st_size != sizeof(SharedRings)) {
     return absl::InvalidArgumentError(
         "the peer's shared memory is not sealed, or has the wrong size");
+  }
+  // A hole punched in huge pages raises SIGBUS when none are free.
+  struct statfs system = {};
+  if (fstatfs(file.get(), &system) != 0 || system.f_type == HUGETLBFS_MAGIC) {
+    return absl::InvalidArgumentError(
+        "the peer's shared memory is not in ordinary pages");
   }
   void* memory = mmap(nullptr, sizeof(SharedRings), PROT_READ | PROT_WRITE,
                       MAP_SHARED, file.get(), 0);
