@@ -137,6 +137,7 @@ std::unique_ptr<PollerWatch> SimulatedLoop::AddPoller(Poller& poller) {
 
 std::unique_ptr<Watch> SimulatedLoop::After(
     absl::Duration delay, absl::AnyInvocable<void()> callback) {
+  ++timers_set;
   return Add({.is_due = [this, due = now_ + delay] { return now_ >= due; },
               .callback = std::move(callback)});
 }
@@ -162,6 +163,7 @@ std::unique_ptr<Watch> SimulatedLoop::OffloadErased(
 }
 
 void SimulatedLoop::Log(LogLevel level, std::string_view line) {
+  if (on_log) on_log(line);
   if (level < LogLevel::kWarning) return;
   log_.append(line).push_back('\n');
 }
@@ -182,18 +184,22 @@ SimulatedPeer::SimulatedPeer(const std::string& name,
   }
   paths->cpu_channels.push_back({"basic", 0, channels::NewBasicChannel(), {}});
   paths->device_types.push_back({"cpu", 0, NewCpuDeviceType(), {}});
+  if (settings.change_paths) settings.change_paths(*paths);
   const Hello hello = {.name = "peer of " + name,
                        .credit_bytes = settings.credit_bytes,
-                       .peer_timeout = settings.peer_timeout};
+                       .peer_timeout = settings.peer_timeout,
+                       .descriptor_bytes = settings.limits.descriptor_bytes,
+                       .tensors = settings.limits.tensors};
   session.emplace(
       loop, copier,
-      Agreement{std::make_unique<FrameStream>(std::move(connection)),
-                std::move(paths),
-                "simulation",
-                {},
-                kNewestVersion,
-                hello,
-                hello},
+      Agreement{.stream = std::make_unique<FrameStream>(std::move(connection)),
+                .paths = std::move(paths),
+                .transport = "simulation",
+                .refused_transports = {},
+                .version = kNewestVersion,
+                .own = hello,
+                .peer = settings.peer.value_or(hello),
+                .max_backlog = settings.max_backlog},
       Session::Callbacks{
           [this](const absl::Status& status) { opened = status; }, [] {}});
 }

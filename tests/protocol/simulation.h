@@ -24,7 +24,10 @@ class SimulatedLoop final : public EventLoop {
   bool Step();
   void WakeAll();
   void AdvanceClock(absl::Duration duration) { now_ += duration; }
-  const std::string& log() const { return log_; }
+  const std::string& log() const { return log_; }  // Its warnings.
+
+  std::function<void(std::string_view)> on_log;  // Sees every line.
+  int timers_set = 0;
 
   absl::StatusOr<std::unique_ptr<FdWatch>> WatchFd(
       int fd, absl::AnyInvocable<void()> callback) override;
@@ -89,6 +92,10 @@ struct PeerSettings {
   size_t credit_bytes = size_t{16} << 10;
   absl::Duration peer_timeout = absl::Seconds(60);
   std::vector<std::shared_ptr<Channel>> channels = {};  // Preferred to basic.
+  MessageLimits limits = {};
+  size_t max_backlog = Agreement().max_backlog;
+  std::optional<Hello> peer = {};  // Default: the same as this side's.
+  std::function<void(Paths&)> change_paths = {};
 };
 
 class SimulatedPeer {

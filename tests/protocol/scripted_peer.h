@@ -1,0 +1,101 @@
+// A real session with real channels, whose peer is the test.
+#ifndef TESTS_PROTOCOL_SCRIPTED_PEER_H_
+#define TESTS_PROTOCOL_SCRIPTED_PEER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tests/protocol/host_gpu.h"
+#include "tests/protocol/simulation.h"
+
+namespace tensorpipe_like::protocol {
+
+// A frame whose payload, if any, is kPeerByte throughout.
+struct ScriptedFrame {
+  std::string Encode() const;
+
+  FrameType type = {};
+  std::string body = {};
+  size_t payload_size = 0;
+};
+
+template <typename... Numbers>
+ScriptedFrame NumbersFrame(FrameType type, Numbers... numbers) {
+  return {type, std::string(WireWriter().Number(numbers...).view())};
+}
+
+// A tensor of plain bytes.
+struct ScriptedTensor {
+  size_t size = 0;
+  Device device = {};
+  bool is_bulk = false;
+  std::string name = {};
+  std::optional<Device> target_device = {};
+};
+
+ScriptedFrame MessageOfTensors(const std::vector<ScriptedTensor>& tensors,
+                               std::string_view metadata = "");
+ScriptedFrame OpenLaneFrame(uint64_t lane, std::string_view channel,
+                            const Route& route = {});
+ScriptedFrame VerdictFrame(const Verdict& verdict);
+ScriptedFrame FetchFrame(uint64_t message, uint64_t transfer, uint64_t lane,
+                         bool confirmed, const std::vector<uint32_t>& tensors);
+ScriptedFrame LandedFrame(uint64_t message, uint64_t lane,
+                          const std::vector<uint32_t>& tensors);
+
+// A frame of a number and a text: a lane's failure, or a drop.
+ScriptedFrame ReasonFrame(FrameType type, uint64_t number,
+                          std::string_view reason);
+
+// The peer's end of a connection that passes for shm within this process.
+struct ScriptedWire {
+  std::unique_ptr<Connection> Connect();
+
+  std::string unread;  // By the session.
+  std::string written;
+  size_t piece = SIZE_MAX;  // The most that one call moves.
+  bool reads = true;
+  bool closed = false;
+};
+
+class ScriptedPeer {
+ public:
+  // The session's lanes for its CPU channels.
+  static constexpr uint64_t kXthLane = 1;
+  static constexpr uint64_t kCmaLane = 2;
+  static constexpr uint64_t kBasicLane = 3;
+  static constexpr uint64_t kFirstFreeLane = 4;
+
+  // What opens the pipe with basic alone, on lane 1 of the session's sender.
+  static std::vector<ScriptedFrame> Opening();
+
+  explicit ScriptedPeer(PeerSettings settings = {});
+
+  // Each runs the session until it has nothing to do.
+  void Open();
+  void Say(const ScriptedFrame& frame);
+  void Pass(absl::Duration duration);
+
+  // False if the session never comes to rest.
+  bool Settle();
+
+  // Takes the whole frames that the session has written.
+  std::vector<ScriptedFrame> TakeFrames();
+
+  Session& session() { return *victim.session; }
+  absl::Status state() { return session().Describe().state; }
+
+  // The CPU's memory comes from it too.
+  const std::shared_ptr<HostGpu> gpu = std::make_shared<HostGpu>();
+  ScriptedWire wire;
+  SimulatedPeer victim;
+};
+
+}  // namespace tensorpipe_like::protocol
+
+#endif  // TESTS_PROTOCOL_SCRIPTED_PEER_H_
