@@ -1,0 +1,76 @@
+// The scripts of the frames target, whose steps are both the peer's and the
+// program's.
+#ifndef TESTS_FUZZ_FRAMES_SCRIPT_H_
+#define TESTS_FUZZ_FRAMES_SCRIPT_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "tests/protocol/scripted_peer.h"
+
+namespace tensorpipe_like::fuzz {
+
+// Each with its arguments. A script starts with a number: if it is odd, the
+// pipe is opened with basic first.
+enum class FramesStep {
+  // The peer's.
+  kFrame,     // Type, body, payload size.
+  kRepeat,    // Count, and what to add to the last frame's first number.
+  kRawBytes,  // Bytes.
+  kToggleReading,
+  kSetPiece,  // The logarithm of what one call moves.
+  kHangUp,
+
+  // The program's.
+  kSend,  // Layout.
+  kShortSend,
+  kReceiveInto,  // Layout, manner.
+  kReceiveNew,   // Where, manner.
+  kReceiveDescriptor,
+  kShortReceive,
+  kDiscard,  // Message.
+  kCancel,   // Request.
+  kClose,
+  kAbort,
+
+  // The loop's.
+  kToggleRunning,  // Whether it runs after each step.
+  kTurn,
+  kPassTime,  // Seconds.
+  kCount
+};
+
+// A manner is one of these, or kClaimed plus a message.
+enum Manner : uint64_t { kPlainly, kImpatiently, kClaimed };
+
+inline constexpr size_t kFuzzEagerBytes = 1024;
+
+// The messages that the program sends and expects.
+inline const std::vector<std::vector<protocol::ScriptedTensor>>& Layouts() {
+  constexpr Device kGpu = Device::Cuda(0);
+  static const std::vector<std::vector<protocol::ScriptedTensor>> layouts = {
+      {{.size = 100}},
+      {},
+      {{.size = 30, .name = "a"},
+       {.size = 0, .name = "b"},
+       {.size = 900, .name = "c"}},
+      {{.size = 100, .device = kGpu}, {.size = 20}},
+      {{.size = 3000, .is_bulk = true},
+       {.size = 50},
+       {.size = 2000, .is_bulk = true}},
+      {{.size = 3000, .device = kGpu, .is_bulk = true},
+       {.size = 2000, .device = kGpu, .is_bulk = true}},
+      {{.size = 3000, .device = Device::Cuda(1), .is_bulk = true},
+       {.size = 2000, .is_bulk = true}},
+  };
+  return layouts;
+}
+
+// Memory for cma to pull, at an address that is the same in every run.
+inline constexpr uintptr_t kPeerMemory = 0x2000'0000;
+inline constexpr size_t kPeerMemoryBytes = size_t{64} << 10;
+
+}  // namespace tensorpipe_like::fuzz
+
+#endif  // TESTS_FUZZ_FRAMES_SCRIPT_H_

@@ -1,0 +1,227 @@
+// Honest exchanges on every channel, and a few that are not.
+#include <string>
+#include <vector>
+
+#include "tests/fuzz/frames_script.h"
+#include "tests/fuzz/target.h"
+
+namespace tensorpipe_like::fuzz {
+namespace {
+
+using protocol::FetchFrame;
+using protocol::FrameType;
+using protocol::LandedFrame;
+using protocol::MessageOfTensors;
+using protocol::NumbersFrame;
+using protocol::OpenLaneFrame;
+using protocol::ReasonFrame;
+using protocol::ScriptedFrame;
+using protocol::ScriptedPeer;
+using protocol::VerdictFrame;
+
+constexpr size_t kBulkLayout = 4;
+constexpr size_t kGpuLayout = 5;
+constexpr size_t kMixedLayout = 6;
+constexpr const char* kNastyText = "\x1b[2J\xc2\x9b\xe2\x80\xae\"\xff";
+
+class Seed {
+ public:
+  explicit Seed(bool opened = true) { script_.Number(opened); }
+
+  template <typename... Numbers>
+  Seed& Do(FramesStep step, Numbers... arguments) {
+    script_.Number(step, arguments...);
+    return *this;
+  }
+  Seed& Say(const ScriptedFrame& frame) {
+    script_.Number(FramesStep::kFrame, frame.type)
+        .Bytes(frame.body)
+        .Number(frame.payload_size);
+    return *this;
+  }
+  template <typename... Numbers>
+  Seed& Say(FrameType type, Numbers... numbers) {
+    return Say(NumbersFrame(type, numbers...));
+  }
+  Seed& Note(const WireWriter& lane_and_note, size_t payload_size = 0) {
+    return Say({FrameType::kSenderNote, std::string(lane_and_note.view()),
+                payload_size});
+  }
+  Seed& Announce(size_t layout) {
+    return Say(MessageOfTensors(Layouts()[layout], "m"));
+  }
+  Seed& Refuse(uint64_t lane) {
+    return Say(ReasonFrame(FrameType::kLaneFailed, lane, kNastyText));
+  }
+  Seed& Accept(uint64_t lane, const char* channel, const Route& route = {}) {
+    Say(OpenLaneFrame(lane, channel, route));
+    return Say(VerdictFrame({.lane = lane,
+                             .rank = lane,
+                             .info = {.name = channel,
+                                      .source = route.source,
+                                      .target = route.target,
+                                      .usable = true,
+                                      .detail = kNastyText}}));
+  }
+
+  void AddTo(std::vector<std::string>& seeds) const {
+    seeds.emplace_back(script_.view());
+  }
+
+ private:
+  WireWriter script_;
+};
+
+void AddEagerSeeds(std::vector<std::string>& seeds) {
+  for (size_t layout = 0; layout < kBulkLayout; ++layout) {
+    Seed()
+        .Do(FramesStep::kReceiveInto, layout, kPlainly)
+        .Announce(layout)
+        .Announce(layout)
+        .Do(FramesStep::kReceiveNew, layout, kPlainly)
+        .Announce(layout)
+        .Do(FramesStep::kReceiveDescriptor)
+        .Do(FramesStep::kReceiveInto, layout, kClaimed + 2)
+        .Do(FramesStep::kSend, layout)
+        .Say(FrameType::kCredit, 100)
+        .Do(FramesStep::kClose)
+        .Say(FrameType::kStop, 1)
+        .Say({FrameType::kEnd})
+        .AddTo(seeds);
+  }
+  Seed()
+      .Do(FramesStep::kToggleRunning)
+      .Announce(0)
+      .Do(FramesStep::kShortReceive)
+      .Do(FramesStep::kShortSend)
+      .Do(FramesStep::kTurn)
+      .Do(FramesStep::kSetPiece, 4)
+      .Announce(2)
+      .Do(FramesStep::kReceiveInto, 2, kImpatiently)
+      .Do(FramesStep::kHangUp)
+      .AddTo(seeds);
+  Seed()
+      .Say(MessageOfTensors(
+          {{.size = 5, .name = kNastyText, .target_device = Device::Cuda(1)}}))
+      .Do(FramesStep::kReceiveInto, 0, kPlainly)
+      .Do(FramesStep::kReceiveNew, 0, kPlainly)
+      .Do(FramesStep::kPassTime, 5)
+      .Do(FramesStep::kAbort)
+      .AddTo(seeds);
+  Seed()
+      .Do(FramesStep::kToggleReading)
+      .Say(OpenLaneFrame(2, "none"))
+      .Do(FramesStep::kRepeat, 20, 1)
+      .AddTo(seeds);
+  Seed(/*opened=*/false)
+      .Say({FrameType::kHello,
+            protocol::EncodeHello({.refusal = absl::UnknownError(kNastyText)})})
+      .AddTo(seeds);
+}
+
+void AddReceivingSeeds(std::vector<std::string>& seeds) {
+  constexpr uint64_t kBasic = ScriptedPeer::kBasicLane;
+  constexpr uint64_t kCma = ScriptedPeer::kCmaLane;
+  constexpr uint64_t kXth = ScriptedPeer::kXthLane;
+  constexpr uint64_t kNext = ScriptedPeer::kFirstFreeLane;
+  for (const auto step : {FramesStep::kReceiveInto, FramesStep::kReceiveNew}) {
+    Seed basic;
+    basic.Announce(kBulkLayout)
+        .Do(step, kBulkLayout, kPlainly)
+        .Note(WireWriter().Number(kBasic, 1), 4000);
+    Seed(basic).Say(FrameType::kWithdraw, 0).AddTo(seeds);
+    Seed(basic).Do(FramesStep::kCancel, 0).AddTo(seeds);
+    basic.Note(WireWriter().Number(kBasic, 1), 1000)
+        .Say(FrameType::kCommit, 0)
+        .AddTo(seeds);
+  }
+  Seed()
+      .Announce(kBulkLayout)
+      .Do(FramesStep::kReceiveDescriptor)
+      .Do(FramesStep::kDiscard, 0)
+      .AddTo(seeds);
+
+  Seed(/*opened=*/false)
+      .Note(WireWriter().Number(kXth, 0, 1, 0))
+      .Note(WireWriter().Number(kCma, 0, kPeerMemory).Bytes("pppp"))
+      .Refuse(kBasic)
+      .Accept(1, "basic")
+      .Say({FrameType::kProbed})
+      .Announce(kBulkLayout)
+      .Do(FramesStep::kReceiveInto, kBulkLayout, kPlainly)
+      .Note(WireWriter().Number(kCma, 1, 1, kPeerMemory, kPeerMemory))
+      .Say(FrameType::kCommit, 0)
+      .AddTo(seeds);
+
+  // Past cuda_xth, to cuda_ipc with a ring of two slots.
+  Seed ipc;
+  ipc.Announce(kGpuLayout)
+      .Do(FramesStep::kReceiveInto, kGpuLayout, kPlainly)
+      .Refuse(kNext)
+      .Note(WireWriter()
+                .Number(kNext + 1, 0, 2, 4096, 0, 8192)
+                .Bytes(std::string(32, protocol::kPeerByte)))
+      .Note(WireWriter().Number(kNext + 1, 1, 1, 0, 4000));
+  Seed(ipc)
+      .Note(WireWriter().Number(kNext + 1, 1, 1, 1, 1000))
+      .Say(FrameType::kCommit, 0)
+      .AddTo(seeds);
+  ipc.Refuse(kNext + 1)
+      .Note(WireWriter().Number(kNext + 2, 0, 2, 8192))
+      .Note(WireWriter().Number(kNext + 2, 1, 2, 1, 5000), 5000)
+      .Say(FrameType::kCommit, 0);
+  for (int i = 0; i < 4; ++i) ipc.Do(FramesStep::kPassTime, 5);
+  ipc.AddTo(seeds);
+}
+
+void AddSendingSeeds(std::vector<std::string>& seeds) {
+  const Route gpus = {Device::Cuda(0), Device::Cuda(3)};
+  Seed()
+      .Do(FramesStep::kSend, kBulkLayout)
+      .Say(FetchFrame(0, 1, 1, false, {0, 1}))
+      .AddTo(seeds);
+  Seed()
+      .Do(FramesStep::kSend, kBulkLayout)
+      .Do(FramesStep::kToggleReading)
+      .Say(FetchFrame(0, 1, 1, false, {1}))
+      .Say(ReasonFrame(FrameType::kDrop, 0, kNastyText))
+      .AddTo(seeds);
+  for (const char* channel : {"xth", "cma"}) {
+    Seed()
+        .Accept(2, channel)
+        .Do(FramesStep::kSend, kBulkLayout)
+        .Say(FetchFrame(0, 1, 2, true, {0, 1}))
+        .Say(FrameType::kReceiverNote, 2, 1, 0)
+        .Say(LandedFrame(0, 2, {0, 1}))
+        .AddTo(seeds);
+  }
+  for (const char* channel : {"cuda_xth", "cuda_ipc", "cuda_staged"}) {
+    Seed()
+        .Do(FramesStep::kSend, kGpuLayout)
+        .Accept(2, channel, gpus)
+        .Say(FetchFrame(0, 1, 2, true, {0, 1}))
+        .Say(FrameType::kReceiverNote, 2, 0)
+        .Say(LandedFrame(0, 2, {0, 1}))
+        .Say(FrameType::kCloseLane, 2)
+        .AddTo(seeds);
+  }
+  Seed()
+      .Do(FramesStep::kSend, kMixedLayout)
+      .Accept(2, "cuda_staged", {Device::Cuda(1), Device::Cpu()})
+      .Say(FetchFrame(0, 1, 2, true, {0}))
+      .Say(FetchFrame(0, 2, 1, false, {1}))
+      .Do(FramesStep::kCancel, 0)
+      .AddTo(seeds);
+}
+
+}  // namespace
+
+std::vector<std::string> Seeds() {
+  std::vector<std::string> seeds;
+  AddEagerSeeds(seeds);
+  AddReceivingSeeds(seeds);
+  AddSendingSeeds(seeds);
+  return seeds;
+}
+
+}  // namespace tensorpipe_like::fuzz

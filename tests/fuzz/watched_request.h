@@ -1,0 +1,86 @@
+#ifndef TESTS_FUZZ_WATCHED_REQUEST_H_
+#define TESTS_FUZZ_WATCHED_REQUEST_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tensorpipe_like/protocol/request.h"
+#include "tensorpipe_like/text.h"
+#include "tests/fuzz/target.h"
+#include "tests/protocol/scripted_peer.h"
+
+namespace tensorpipe_like::fuzz {
+
+// A send or a receive with its tensors. All of it is checked and freed when it
+// completes, so that the sanitizer sees any later use.
+class WatchedRequest final : public protocol::Completion {
+ public:
+  // While `*data_is_known`, the peer has sent no data but kPeerByte.
+  explicit WatchedRequest(const bool* data_is_known)
+      : data_is_known_(data_is_known) {}
+
+  void AddTensors(const std::vector<protocol::ScriptedTensor>& layout,
+                  char fill) {
+    for (const protocol::ScriptedTensor& each : layout) {
+      std::string& bytes =
+          *buffers_.emplace_back(std::make_unique<std::string>(kCanary));
+      bytes.append(each.size, fill).append(kCanary);
+      tensors.push_back({.name = each.name,
+                         .view = TensorView::Bytes(&bytes[kCanary.size()],
+                                                   each.size, each.device)});
+    }
+  }
+
+  void Complete(absl::Status status) override {
+    FUZZ_CHECK(pending());
+    CheckPrintable(ViewOf(status));
+    for (const auto& bytes : buffers_) {
+      FUZZ_CHECK(bytes->starts_with(kCanary) && bytes->ends_with(kCanary));
+    }
+    if (receive != nullptr && status.ok()) CheckReceived();
+    if (status.ok() && receive != nullptr &&
+        receive->kind == protocol::ReceiveRequest::Kind::kDescriptor) {
+      claim = receive->message_id;
+    }
+    send.reset();
+    receive.reset();
+    tensors.clear();
+    buffers_.clear();
+  }
+
+  bool pending() const { return send != nullptr || receive != nullptr; }
+
+  std::unique_ptr<protocol::SendRequest> send;
+  std::unique_ptr<protocol::ReceiveRequest> receive;
+  ReceiveOptions options;
+  std::vector<Tensor> tensors;
+  std::optional<uint64_t> claim;
+
+ private:
+  // The sanitizer does not see what the kernel writes for cma.
+  static constexpr std::string_view kCanary = "<<<<canary!!>>>>";
+
+  void CheckReceived() const {
+    size_t total = 0;
+    for (const Tensor& tensor : receive->allocation != nullptr
+                                    ? receive->allocation->message.tensors
+                                    : tensors) {
+      const std::string_view bytes(static_cast<const char*>(tensor.view.data),
+                                   tensor.view.byte_size());
+      FUZZ_CHECK(!*data_is_known_ ||
+                 bytes.find(protocol::kStaleByte) == bytes.npos);
+      total += bytes.size();
+    }
+    FUZZ_CHECK(total <= receive->receive_bytes);
+  }
+
+  const bool* const data_is_known_;
+  std::vector<std::unique_ptr<std::string>> buffers_;
+};
+
+}  // namespace tensorpipe_like::fuzz
+
+#endif  // TESTS_FUZZ_WATCHED_REQUEST_H_
