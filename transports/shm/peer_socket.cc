@@ -106,7 +106,8 @@ absl::StatusOr<ucred> PeerSocket::IdentifyPeer() const {
 }
 
 absl::Status CheckSameUser(const ucred& peer, Side own_side) {
-  if (peer.pid == getpid()) return absl::OkStatus();
+  // The pid alone may be that of a dead process whose child has the socket.
+  if (peer.pid == getpid() && peer.uid == geteuid()) return absl::OkStatus();
   TPL_ASSIGN_OR_RETURN(const bool unmapped, MayBeUnmapped(peer.uid));
   const uid_t own_uid = geteuid();
   if (!unmapped && peer.uid == own_uid) return absl::OkStatus();
