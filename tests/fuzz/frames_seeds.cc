@@ -86,7 +86,7 @@ void AddEagerSeeds(std::vector<std::string>& seeds) {
         .Say(FrameType::kCredit, 100)
         .Do(FramesStep::kClose)
         .Say(FrameType::kStop, 1)
-        .Say({FrameType::kEnd})
+        .Say(ScriptedFrame{FrameType::kEnd})
         .AddTo(seeds);
   }
   Seed()
@@ -146,7 +146,7 @@ void AddReceivingSeeds(std::vector<std::string>& seeds) {
       .Note(WireWriter().Number(kCma, 0, kPeerMemory).Bytes("pppp"))
       .Refuse(kBasic)
       .Accept(1, "basic")
-      .Say({FrameType::kProbed})
+      .Say(ScriptedFrame{FrameType::kProbed})
       .Announce(kBulkLayout)
       .Do(FramesStep::kReceiveInto, kBulkLayout, kPlainly)
       .Note(WireWriter().Number(kCma, 1, 1, kPeerMemory, kPeerMemory))
