@@ -35,12 +35,28 @@ void MapPeerMemory() {
   std::memset(wanted, protocol::kPeerByte, kPeerMemoryBytes);
 }
 
+protocol::PeerSettings SettingsFor(uint64_t start) {
+  protocol::PeerSettings settings = {
+      .eager_bytes = kFuzzEagerBytes,
+      .credit_bytes = kFuzzBacklog,
+      .peer_timeout = absl::Seconds(40),
+      .limits = {.descriptor_bytes = 1024, .tensors = 16},
+      .max_backlog = kFuzzBacklog};
+  if ((start & kDemandingPeer) != 0) {
+    settings.peer = {.credit_bytes = UINT64_MAX,
+                     .peer_timeout = absl::ZeroDuration(),
+                     .descriptor_bytes = 30,
+                     .tensors = 2};
+  }
+  return settings;
+}
+
 class FramesTrial {
  public:
-  explicit FramesTrial(bool opened) {
+  explicit FramesTrial(uint64_t start) : peer_(SettingsFor(start)) {
     peer_.gpu->touch_at_most = size_t{256} << 10;
     peer_.victim.loop.on_log = CheckPrintable;
-    if (opened) peer_.Open();
+    if ((start & kOpened) != 0) peer_.Open();
   }
 
   void Step(Script& script) {
@@ -55,7 +71,7 @@ class FramesTrial {
       peer_.victim.loop.WakeAll();
       peer_.victim.loop.Step();
     } else {
-      peer_.victim.loop.AdvanceClock(absl::Seconds(script.Below(8)));
+      PassTime(script.Below(64));
     }
     if (running_) Settle();
   }
@@ -90,6 +106,13 @@ class FramesTrial {
 
  private:
   protocol::Session& session() { return peer_.session(); }
+
+  void PassTime(uint64_t ticks) {
+    for (; ticks > 0; --ticks) {
+      peer_.victim.loop.AdvanceClock(absl::Seconds(5));
+      peer_.victim.loop.Step();
+    }
+  }
 
   void StepPeer(FramesStep step, Script& script) {
     protocol::ScriptedWire& wire = peer_.wire;
@@ -251,12 +274,7 @@ class FramesTrial {
 
   const size_t heap_before_ = HeapBytes();
   std::deque<WatchedRequest> requests_;
-  protocol::ScriptedPeer peer_{
-      {.eager_bytes = kFuzzEagerBytes,
-       .credit_bytes = kFuzzBacklog,
-       .peer_timeout = absl::Seconds(40),
-       .limits = {.descriptor_bytes = 1024, .tensors = 16},
-       .max_backlog = kFuzzBacklog}};
+  protocol::ScriptedPeer peer_;
   protocol::ScriptedFrame last_ = {FrameType::kHeartbeat};
   size_t frames_ = 0;
   bool running_ = true;
@@ -268,7 +286,7 @@ class FramesTrial {
 
 void Run(Script script) {
   [[maybe_unused]] static const bool mapped = (MapPeerMemory(), true);
-  FramesTrial trial(script.Number() % 2 == 1);
+  FramesTrial trial(script.Number());
   while (!script.done()) trial.Step(script);
   trial.Finish();
 }

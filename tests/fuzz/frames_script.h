@@ -11,8 +11,13 @@
 
 namespace tensorpipe_like::fuzz {
 
-// Each with its arguments. A script starts with a number: if it is odd, the
-// pipe is opened with basic first.
+// A script starts with a sum of these.
+enum Start : uint64_t {
+  kOpened = 1,         // With basic alone.
+  kDemandingPeer = 2,  // A huge window, a tiny timeout and low limits.
+};
+
+// Each with its arguments.
 enum class FramesStep {
   // The peer's.
   kFrame,     // Type, body, payload size.
@@ -37,7 +42,7 @@ enum class FramesStep {
   // The loop's.
   kToggleRunning,  // Whether it runs after each step.
   kTurn,
-  kPassTime,  // Seconds.
+  kPassTime,  // Ticks.
   kCount
 };
 

@@ -26,7 +26,7 @@ constexpr const char* kNastyText = "\x1b[2J\xc2\x9b\xe2\x80\xae\"\xff";
 
 class Seed {
  public:
-  explicit Seed(bool opened = true) { script_.Number(opened); }
+  explicit Seed(uint64_t start = kOpened) { script_.Number(start); }
 
   template <typename... Numbers>
   Seed& Do(FramesStep step, Numbers... arguments) {
@@ -56,7 +56,7 @@ class Seed {
   Seed& Accept(uint64_t lane, const char* channel, const Route& route = {}) {
     Say(OpenLaneFrame(lane, channel, route));
     return Say(VerdictFrame({.lane = lane,
-                             .rank = lane,
+                             .rank = lane - 1,
                              .info = {.name = channel,
                                       .source = route.source,
                                       .target = route.target,
@@ -73,6 +73,19 @@ class Seed {
 };
 
 void AddEagerSeeds(std::vector<std::string>& seeds) {
+  Seed(kOpened | kDemandingPeer)
+      .Do(FramesStep::kSend, 2)
+      .Do(FramesStep::kPassTime, 30)
+      .Announce(0)
+      .AddTo(seeds);
+  Seed()
+      .Do(FramesStep::kToggleRunning)
+      .Do(FramesStep::kSend, 3)
+      .Do(FramesStep::kTurn)
+      .Do(FramesStep::kTurn)
+      .Do(FramesStep::kTurn)
+      .Do(FramesStep::kCancel, 0)
+      .AddTo(seeds);
   for (size_t layout = 0; layout < kBulkLayout; ++layout) {
     Seed()
         .Do(FramesStep::kReceiveInto, layout, kPlainly)
@@ -111,9 +124,9 @@ void AddEagerSeeds(std::vector<std::string>& seeds) {
   Seed()
       .Do(FramesStep::kToggleReading)
       .Say(OpenLaneFrame(2, "none"))
-      .Do(FramesStep::kRepeat, 20, 1)
+      .Do(FramesStep::kRepeat, 500, 1)
       .AddTo(seeds);
-  Seed(/*opened=*/false)
+  Seed(/*start=*/0)
       .Say({FrameType::kHello,
             protocol::EncodeHello({.refusal = absl::UnknownError(kNastyText)})})
       .AddTo(seeds);
@@ -141,7 +154,7 @@ void AddReceivingSeeds(std::vector<std::string>& seeds) {
       .Do(FramesStep::kDiscard, 0)
       .AddTo(seeds);
 
-  Seed(/*opened=*/false)
+  Seed(/*start=*/0)
       .Note(WireWriter().Number(kXth, 0, 1, 0))
       .Note(WireWriter().Number(kCma, 0, kPeerMemory).Bytes("pppp"))
       .Refuse(kBasic)
@@ -170,8 +183,7 @@ void AddReceivingSeeds(std::vector<std::string>& seeds) {
       .Note(WireWriter().Number(kNext + 2, 0, 2, 8192))
       .Note(WireWriter().Number(kNext + 2, 1, 2, 1, 5000), 5000)
       .Say(FrameType::kCommit, 0);
-  for (int i = 0; i < 4; ++i) ipc.Do(FramesStep::kPassTime, 5);
-  ipc.AddTo(seeds);
+  ipc.Do(FramesStep::kPassTime, 4).AddTo(seeds);
 }
 
 void AddSendingSeeds(std::vector<std::string>& seeds) {
