@@ -30,6 +30,9 @@ enum Tag : uint64_t {
 
 constexpr uint64_t kMaxNumber = std::numeric_limits<uint32_t>::max();
 
+// More are ignored: four bytes each would fill memory and the log.
+constexpr size_t kMaxListedTransports = 32;
+
 // A refusal keeps its meaning only where the other end can act on that. So a
 // peer cannot, say, make a connect look cancelled.
 struct RefusalKind {
@@ -86,6 +89,7 @@ bool DecodeField(uint64_t tag, WireReader& value, Hello& hello) {
       hello.handshake_time = DecodeTime(value);
       return true;
     case kOffer:
+      if (hello.offers.size() == kMaxListedTransports) return true;
       hello.offers.push_back(
           {std::string(value.Bytes()), std::string(value.Bytes())});
       return true;
@@ -96,6 +100,7 @@ bool DecodeField(uint64_t tag, WireReader& value, Hello& hello) {
       hello.invitation.countersign = value.Rest();
       return true;
     case kRefused:
+      if (hello.refused.size() == kMaxListedTransports) return true;
       hello.refused.push_back(
           {Printable(value.Bytes()), Printable(value.Bytes())});
       return true;

@@ -78,6 +78,15 @@ TEST(Hello, ARefusalCannotPassForAnotherKindOfError) {
   EXPECT_EQ(hello->refusal, absl::FailedPreconditionError("no"));
 }
 
+TEST(Hello, OnlySoManyTransportsAreKept) {
+  Hello sent;
+  sent.offers.resize(1000);
+  sent.refused.resize(1000);
+  const Hello hello = DecodeHello(EncodeHello(sent)).value_or(Hello());
+  EXPECT_EQ(hello.offers.size(), 32U);
+  EXPECT_EQ(hello.refused.size(), 32U);
+}
+
 TEST(Hello, AnUnknownCriticalFieldIsAnError) {
   WireWriter body;
   body.Rest(EncodeHello({})).Number(1001).Bytes("");
