@@ -45,9 +45,14 @@ add_library(tensorpipe_like
   runtime/thread.cc
   runtime/url.cc
   runtime/worker_pool.cc
+  tensor/cpu_copy.cc
   tensor/cpu_device_type.cc
+  tensor/cpu_transpose.cc
   tensor/device.cc
   tensor/dtype.cc
+  tensor/layout.cc
+  tensor/layout_overlap.cc
+  tensor/strided_iterator.cc
   tensor/tensor_view.cc
   text.cc
   tls/authentication.cc

@@ -29,10 +29,27 @@ class Fence {
   absl::Status Await();
 };
 
+class Layout;
+
+// Copies `size` bytes. A side without a layout is plain bytes. A side with one
+// points at its tensor's `data`, and is taken in row-major order. Each side
+// starts at its offset in that order. Offsets and sizes may split an element,
+// and nothing need be aligned.
+//
+// The caller sees to it that both ranges lie within their tensors. If they
+// share memory, other than each byte with itself, the target's values are
+// unspecified. strided_copy.h has helpers.
 struct Copy {
   char* to = nullptr;
   const char* from = nullptr;
   size_t size = 0;
+
+  // Borrowed only until the call that takes the copy returns.
+  const Layout* to_layout = nullptr;
+  const Layout* from_layout = nullptr;
+
+  size_t to_offset = 0;
+  size_t from_offset = 0;
 };
 
 struct CopyBatch {
@@ -43,11 +60,13 @@ struct CopyBatch {
   // type, or the CPU for memory from AllocateStaging().
   Device to;
   Device from;
+
+  // They may run in any order, or all at once.
   absl::Span<const Copy> copies;
 };
 
-// Copies in order, apart from all of the program's streams. Used by one thread
-// at a time, and destroyed only when it is idle.
+// Runs batches in order, apart from all of the program's streams. Used by one
+// thread at a time, and destroyed only when it is idle.
 class CopyQueue {
  public:
   virtual ~CopyQueue() = default;
@@ -71,6 +90,11 @@ class DeviceType {
 
   // A line about each device, by index.
   virtual absl::StatusOr<std::vector<std::string>> ListDevices() = 0;
+
+  // Whether its queues take copies with layouts and offsets. If not, they must
+  // be given only `to`, `from` and `size`: see PlainCopies in strided_copy.h.
+  // It does not block.
+  virtual bool CopiesStrided() const { return false; }
 
   // Checks a view that is not empty, and gives its device with the index.
   virtual absl::StatusOr<Device> Locate(const TensorView& view) = 0;

@@ -74,20 +74,20 @@ class CopyStream final : public CopyQueue {
     Driver& driver = *gpu_.driver;
     if (batch.to.is_cpu() || batch.from.is_cpu() ||
         batch.to.index().value_or(0) == batch.from.index().value_or(0)) {
-      for (const auto& [to, from, size] : batch.copies) {
+      for (const Copy& copy : batch.copies) {
         TPL_RETURN_IF_ERROR(
-            TPL_CUDA_CALL(driver, MemcpyAsync, ToDevicePointer(to),
-                          ToDevicePointer(from), size, stream_));
+            TPL_CUDA_CALL(driver, MemcpyAsync, ToDevicePointer(copy.to),
+                          ToDevicePointer(copy.from), copy.size, stream_));
       }
       return absl::OkStatus();
     }
     // Only the peer copy handles pool and VMM memory without peer access.
     TPL_ASSIGN_OR_RETURN(const Gpu target, driver.Open(batch.to));
     TPL_ASSIGN_OR_RETURN(const Gpu source, driver.Open(batch.from));
-    for (const auto& [to, from, size] : batch.copies) {
+    for (const Copy& copy : batch.copies) {
       TPL_RETURN_IF_ERROR(TPL_CUDA_CALL(
-          driver, MemcpyPeerAsync, ToDevicePointer(to), target.context,
-          ToDevicePointer(from), source.context, size, stream_));
+          driver, MemcpyPeerAsync, ToDevicePointer(copy.to), target.context,
+          ToDevicePointer(copy.from), source.context, copy.size, stream_));
     }
     return absl::OkStatus();
   }

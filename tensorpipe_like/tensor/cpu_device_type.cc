@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "tensorpipe_like/strided_copy.h"
 
 namespace tensorpipe_like {
 namespace {
@@ -20,10 +20,7 @@ class CpuCopyQueue final : public CopyQueue {
  public:
   absl::StatusOr<std::shared_ptr<Fence>> Enqueue(
       const CopyBatch& batch) override {
-    for (const Copy& copy : batch.copies) {
-      // Within one process, a tensor can be sent to where it already is.
-      if (copy.size > 0) std::memmove(copy.to, copy.from, copy.size);
-    }
+    for (const Copy& copy : batch.copies) CopyOnCpu(copy);
     return reached_;
   }
 
@@ -36,6 +33,8 @@ class CpuDeviceType final : public DeviceType {
   absl::StatusOr<std::vector<std::string>> ListDevices() override {
     return std::vector<std::string>{"host memory"};
   }
+
+  bool CopiesStrided() const override { return true; }
 
   absl::StatusOr<Device> Locate(const TensorView& /*view*/) override {
     return Device::Cpu();

@@ -1,0 +1,151 @@
+// Where the bytes of a strided tensor lie, for the library and its back ends.
+#ifndef TENSORPIPE_LIKE_LAYOUT_H_
+#define TENSORPIPE_LIKE_LAYOUT_H_
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "tensorpipe_like/tensor_view.h"
+#include "tensorpipe_like/wire.h"
+
+namespace tensorpipe_like {
+
+// Maps each byte of a tensor's row-major order to its distance from `data`. The
+// tensor is seen as equal runs of contiguous bytes, repeated along some axes.
+// Dimensions of size 1 are dropped and neighbours are merged, so views that map
+// their bytes alike have equal layouts, whatever their dtypes and shapes.
+//
+// An immutable value type, which holds no pointer to the tensor. It allocates
+// only for more than three axes. The default has no bytes.
+class Layout {
+ public:
+  struct Axis {
+    int64_t size = 0;    // At least 2.
+    int64_t stride = 0;  // In bytes.
+
+    friend bool operator==(const Axis&, const Axis&) = default;
+  };
+
+  Layout() = default;
+
+  // kInvalidArgument, in words that can follow the tensor's name, for what
+  // ByteSize() refuses, a wrong number of strides, offsets that overflow or
+  // leave the address space, and elements that are neither whole bytes nor
+  // contiguous. It does not read the data, which may be null.
+  static absl::StatusOr<Layout> Of(const TensorView& view);
+
+  // Takes what Encode() wrote. Any input is safe, and a bad one rejects the
+  // reader and gives the default. The caller must still check size(), and the
+  // span against the memory that the peer may name.
+  static Layout Decode(WireReader& reader);
+  void Encode(WireWriter& writer) const;
+
+  // The bytes that the elements would fill without gaps.
+  size_t size() const { return size_; }
+
+  // Whether it is size() plain bytes at `data`.
+  bool contiguous() const { return axes_.empty(); }
+
+  // The tensor lies in [data + span_begin(), data + span_end()), and touches
+  // both ends. span_begin() is below zero if a stride is. The span is shorter
+  // than 2^60 bytes.
+  int64_t span_begin() const { return span_begin_; }
+  int64_t span_end() const { return span_end_; }
+
+  // The length of each run. It divides size(), and is 0 only if that is.
+  size_t run_bytes() const { return run_bytes_; }
+
+  // Innermost first, and at most kMaxRank.
+  absl::Span<const Axis> axes() const { return axes_; }
+
+  // OK if no two elements share a byte, as a target needs. Otherwise
+  // kInvalidArgument. So is an interleaving that a search of a few milliseconds
+  // cannot decide; slices and permutations of a dense tensor need no search.
+  absl::Status CheckNoOverlap() const;
+
+  // The size from `least` to `most` in which to copy consecutive chunks. A
+  // transposed tensor wants many whole rows at once, since a chunk uses only so
+  // many elements of each cache line and page. Others get about `least`.
+  // 0 < least <= most.
+  size_t ChunkBytes(size_t least, size_t most) const;
+
+  friend bool operator==(const Layout&, const Layout&) = default;
+
+ private:
+  explicit Layout(size_t run_bytes)
+      : size_(run_bytes),
+        run_bytes_(run_bytes),
+        span_end_(static_cast<int64_t>(run_bytes)) {}
+
+  // Repeats all that there is so far. False if that overflows.
+  bool Repeat(Axis axis);
+
+  size_t size_ = 0;
+  size_t run_bytes_ = 0;
+  int64_t span_begin_ = 0;
+  int64_t span_end_ = 0;
+  absl::InlinedVector<Axis, 3> axes_;
+};
+
+// Contiguous bytes of a tensor.
+struct ByteRun {
+  int64_t offset = 0;  // From `data`.
+  size_t size = 0;
+};
+
+// Walks the runs of a byte range in row-major order. Only the constructor
+// divides, and nothing allocates. A copy goes on from the same place.
+//
+//   for (RunCursor runs(&layout, offset, size); !runs.done();) {
+//     const ByteRun run = runs.Next();
+//     iovecs.push_back({data + run.offset, run.size});
+//   }
+class RunCursor {
+ public:
+  // `layout` is borrowed, and null means plain bytes. The range lies within it.
+  RunCursor(const Layout* layout, size_t offset, size_t size);
+
+  bool done() const { return left_ == 0; }
+
+  // The bytes that are left of the range, and of its current run.
+  size_t left() const { return left_; }
+  size_t left_in_run() const { return std::min(left_, run_bytes_ - in_run_); }
+
+  // The rest of the current run, or `max_bytes` of it.
+  ByteRun Next(size_t max_bytes = SIZE_MAX) {
+    const ByteRun run = {run_start_ + static_cast<int64_t>(in_run_),
+                         std::min(max_bytes, left_in_run())};
+    left_ -= run.size;
+    in_run_ += run.size;
+    if (in_run_ == run_bytes_) StartNextRun();
+    return run;
+  }
+
+ private:
+  void StartNextRun() {
+    in_run_ = 0;
+    for (size_t i = 0; i < axes_.size(); ++i) {
+      run_start_ += axes_[i].stride;
+      if (++index_[i] < axes_[i].size) return;
+      run_start_ -= axes_[i].stride * axes_[i].size;
+      index_[i] = 0;
+    }
+  }
+
+  absl::Span<const Layout::Axis> axes_;
+  size_t run_bytes_ = SIZE_MAX;
+  size_t left_;
+  size_t in_run_;
+  int64_t run_start_ = 0;
+  std::array<int64_t, kMaxRank> index_ = {};
+};
+
+}  // namespace tensorpipe_like
+
+#endif  // TENSORPIPE_LIKE_LAYOUT_H_

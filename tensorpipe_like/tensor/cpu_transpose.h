@@ -1,0 +1,35 @@
+#ifndef TENSORPIPE_LIKE_TENSOR_CPU_TRANSPOSE_H_
+#define TENSORPIPE_LIKE_TENSOR_CPU_TRANSPOSE_H_
+
+#include <cstdint>
+
+namespace tensorpipe_like::strided {
+
+// kPortable has 16-byte vectors where the compiler's baseline does.
+enum class Isa { kPortable, kAvx2 };
+
+// The best that this processor can run.
+Isa BestIsa();
+
+// The source has `rows` of `columns` contiguous elements, and the target has
+// `columns` rows of `rows`. Pitches are in bytes, of either sign.
+struct Transposition {
+  char* to = nullptr;
+  const char* from = nullptr;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t to_pitch = 0;
+  int64_t from_pitch = 0;
+};
+
+using TransposeFunction = void (*)(const Transposition&);
+
+// The bytes that a row must have at least, on both sides.
+inline constexpr int64_t kMinTransposedRow = 16;
+
+// Null unless elements have 1, 2, 4 or 8 bytes. They need no alignment.
+TransposeFunction FindTranspose(int64_t element_bytes, Isa isa);
+
+}  // namespace tensorpipe_like::strided
+
+#endif  // TENSORPIPE_LIKE_TENSOR_CPU_TRANSPOSE_H_
