@@ -30,6 +30,7 @@ endif()
 
 if(TPL_BUILD_TESTS)
   enable_testing()
+  include(third_party/dlpack.cmake)
   include(third_party/googletest.cmake)
   add_subdirectory(tests)
 endif()

@@ -34,6 +34,7 @@ function(tpl_add_long_test name program filter)
 endfunction()
 
 add_subdirectory(support)
+add_subdirectory(tensor)
 add_subdirectory(protocol)
 add_subdirectory(api)
 add_subdirectory(security)

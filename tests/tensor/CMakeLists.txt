@@ -1,0 +1,9 @@
+add_library(tpl_random_views STATIC random_views.cc)
+tpl_target_defaults(tpl_random_views)
+target_link_libraries(tpl_random_views PUBLIC tensorpipe_like)
+# The naive loops take most of the tests' time.
+target_compile_options(tpl_random_views PRIVATE -O1)
+
+tpl_add_test(tensor_test NO_MAIN
+  SOURCES copy_test.cc dlpack_test.cc layout_test.cc
+  LIBRARIES tpl_dlpack tpl_random_views tpl_test_support)

@@ -1,0 +1,206 @@
+// The CPU's strided copies against a naive element loop. Whole buffers are
+// compared, so the random bytes in the gaps are canaries.
+#include <algorithm>
+#include <cstring>
+#include <string>
+#include <vector>
+
+#include "tensorpipe_like/strided_copy.h"
+#include "tensorpipe_like/tensor/cpu_copy.h"
+#include "tensorpipe_like/tensor/cpu_device_type.h"
+#include "tensorpipe_like/tensor/strided_iterator.h"
+#include "tests/support/or_die.h"
+#include "tests/support/status.h"
+#include "tests/tensor/random_views.h"
+
+namespace tensorpipe_like::test {
+namespace {
+
+struct Copier {
+  const char* name;
+  void (*run)(const Copy& copy);
+};
+
+constexpr Copier kCopiers[] = {
+    {"best", CopyOnCpu},
+    {"portable",
+     [](const Copy& copy) {
+       strided::CopyWithIsa(copy, strided::Isa::kPortable);
+     }},
+    {"plain_copies",
+     [](const Copy& copy) {
+       for (PlainCopies plain(copy); !plain.done();) {
+         const Copy run = plain.Next();
+         std::memcpy(run.to, run.from, run.size);
+       }
+     }},
+};
+
+// Packs, unpacks and copies from view to view, in random chunks.
+void CheckCopies(const ViewPlan& to, const ViewPlan& from,
+                 RandomViews& random) {
+  SCOPED_TRACE(from.ToString() + " to " + to.ToString());
+  std::string source = random.Bytes(from.buffer_bytes);
+  const std::string blank = random.Bytes(to.buffer_bytes);
+  const std::string packed = NaivePack(from, source);
+  std::string expected = blank;
+  NaiveUnpack(packed, 0, to, expected);
+  const Layout to_layout = OrDie(Layout::Of(to.In(nullptr)));
+  const Layout from_layout = OrDie(Layout::Of(from.In(nullptr)));
+  EXPECT_OK(to_layout.CheckNoOverlap());
+
+  const Copier& copier = kCopiers[random.Between(0, 4) % 3];
+  SCOPED_TRACE(copier.name);
+  std::string unpacked = blank;
+  std::string direct = blank;
+  const std::vector<size_t> cuts = random.Cuts(packed.size());
+  for (size_t i = 1; i < cuts.size(); ++i) {
+    const size_t offset = cuts[i - 1];
+    const size_t size = cuts[i] - offset;
+    const size_t skew = random.Between(0, 17);
+    std::string chunk(skew + size + 1, '!');
+    copier.run({chunk.data(), &source[from.origin], size, nullptr, &from_layout,
+                skew, offset});
+    ASSERT_EQ(Difference(chunk, std::string(skew, '!') +
+                                    packed.substr(offset, size) + '!'),
+              "");
+    copier.run({&unpacked[to.origin], &chunk[skew], size, &to_layout, nullptr,
+                offset, 0});
+    copier.run({&direct[to.origin], &source[from.origin], size, &to_layout,
+                &from_layout, offset, offset});
+  }
+  ASSERT_EQ(Difference(unpacked, expected), "");
+  ASSERT_EQ(Difference(direct, expected), "");
+}
+
+TEST(StridedCopy, AgreesWithANaiveLoop) {
+  for (uint64_t seed = 0; seed < 1000 && !HasFailure(); ++seed) {
+    RandomViews random(seed);
+    const DType dtype = random.AnyDType();
+    const Dims shape = random.AnyShape(3000);
+    const ViewPlan to = random.Target(dtype, shape);
+    CheckCopies(to, random.Source(dtype, shape), random);
+  }
+}
+
+TEST(StridedCopy, TransposesAroundTheEdgesOfTilesAndBlocks) {
+  RandomViews random(1);
+  for (const int bytes : {1, 2, 4, 8}) {
+    for (const int64_t rows : {16, 31, 64, 129}) {
+      for (const int64_t columns : {16, 33, 130}) {
+        const DType dtype = OpaqueDType(bytes);
+        const int64_t sign = random.OneIn(3) ? -1 : 1;
+        CheckCopies(ViewPlan::Of(dtype, {columns, rows}, {rows + 1, 1}, 1),
+                    ViewPlan::Of(dtype, {columns, rows}, {sign, 256}), random);
+      }
+    }
+  }
+}
+
+TEST(StridedCopy, CopiesRunsOfEveryLength) {
+  RandomViews random(2);
+  std::vector<int64_t> lengths = {1024, 4097, 70'000};
+  for (int64_t length = 1; length < 200; ++length) lengths.push_back(length);
+  for (const int64_t run : lengths) {
+    CheckCopies(ViewPlan::Of(kUInt8, {2, 3, run}, {run + 1, 2 * run + 7, 1}),
+                ViewPlan::Of(kUInt8, {2, 3, run}, {5 * run, -run, 1}), random);
+  }
+}
+
+TEST(StridedCopy, CopiesSixteenDimensionsThatDoNotMerge) {
+  RandomViews random(3);
+  const Dims shape(kMaxRank, 2);
+  Dims strides;
+  for (size_t i = 0; i < kMaxRank; ++i) strides.push_back(int64_t{1} << i);
+  const ViewPlan from = ViewPlan::Of(kUInt8, shape, strides);
+  ASSERT_EQ(OrDie(Layout::Of(from.In(nullptr))).axes().size(), kMaxRank);
+  CheckCopies(random.Target(kUInt8, shape), from, random);
+}
+
+TEST(StridedCopy, TheSidesMayDifferInShapeAndOffset) {
+  for (uint64_t seed = 0; seed < 500; ++seed) {
+    RandomViews random(seed);
+    const DType to_dtype = random.AnyDType();
+    const DType from_dtype = random.AnyDType();
+    const ViewPlan to = random.Target(to_dtype, random.AnyShape(300));
+    const ViewPlan from = random.Source(from_dtype, random.AnyShape(300));
+    const auto to_size = static_cast<int64_t>(to.byte_size());
+    const auto from_size = static_cast<int64_t>(from.byte_size());
+    const int64_t size = random.Between(0, std::min(to_size, from_size));
+    const size_t to_offset = random.Between(0, to_size - size);
+    const size_t from_offset = random.Between(0, from_size - size);
+
+    const std::string source = random.Bytes(from.buffer_bytes);
+    std::string target = random.Bytes(to.buffer_bytes);
+    std::string expected = target;
+    NaiveUnpack(NaivePack(from, source).substr(from_offset, size), to_offset,
+                to, expected);
+    const Layout to_layout = OrDie(Layout::Of(to.In(nullptr)));
+    const Layout from_layout = OrDie(Layout::Of(from.In(nullptr)));
+    kCopiers[seed % 3].run({&target[to.origin], &source[from.origin],
+                            static_cast<size_t>(size), &to_layout, &from_layout,
+                            to_offset, from_offset});
+    ASSERT_EQ(Difference(target, expected), "") << "seed " << seed;
+  }
+}
+
+TEST(StridedCopy, TheCpuQueueCopiesAViewOntoItselfAndTransposes) {
+  const std::shared_ptr<DeviceType> cpu = NewCpuDeviceType();
+  EXPECT_TRUE(cpu->CopiesStrided());
+  const auto queue = OrDie(cpu->NewCopyQueue(Device::Cpu()));
+  const Layout layout = OrDie(Layout::Of({.shape = {2, 3}, .strides = {1, 2}}));
+  std::string source = "adbecf";
+  std::string target = "......";
+  const Copy onto_itself = {source.data(), source.data(), 5, &layout, &layout};
+  const Copy pack = {.to = target.data(),
+                     .from = source.data(),
+                     .size = 6,
+                     .from_layout = &layout};
+  EXPECT_OK(queue->Enqueue({{}, {}, {onto_itself}}));
+  EXPECT_OK(queue->Enqueue({{}, {}, {pack}}));
+  EXPECT_EQ(target, "abcdef");
+}
+
+TEST(StridedIterator, ReordersFlipsAndMergesAxes) {
+  alignas(16) char memory[2][480];
+  const Layout layout = OrDie(Layout::Of(
+      {.dtype = kFloat32, .shape = {4, 5, 6}, .strides = {1, -24, 4}}));
+  strided::Iterator boxes(
+      {&memory[0][384], &memory[1][384], 480, &layout, &layout});
+  const strided::Box box = boxes.Next();
+  EXPECT_TRUE(boxes.done());
+  EXPECT_EQ(box.rank, 0);
+  EXPECT_EQ(box.run_bytes, 480);
+  EXPECT_EQ(box.to, &memory[0][0]);
+  EXPECT_EQ(box.AccessBytes(), 16);
+}
+
+TEST(StridedIterator, CutsARangeIntoFewBoxes) {
+  for (uint64_t seed = 0; seed < 500; ++seed) {
+    RandomViews random(seed);
+    const DType dtype = random.AnyDType();
+    const Dims shape = random.AnyShape(2000);
+    const ViewPlan to = random.Target(dtype, shape);
+    const ViewPlan from = random.Source(dtype, shape);
+    const Layout to_layout = OrDie(Layout::Of(to.In(nullptr)));
+    const Layout from_layout = OrDie(Layout::Of(from.In(nullptr)));
+    std::string target(to.buffer_bytes, 0);
+    const std::string source(from.buffer_bytes, 0);
+    const auto total = static_cast<int64_t>(to_layout.size());
+    const int64_t start = random.Between(0, total - 1);
+    int64_t left = random.Between(1, total - start);
+    const size_t offset = start;
+    size_t count = 0;
+    for (strided::Iterator boxes({&target[to.origin], &source[from.origin],
+                                  static_cast<size_t>(left), &to_layout,
+                                  &from_layout, offset, offset});
+         !boxes.done(); ++count) {
+      left -= boxes.Next().bytes();
+    }
+    ASSERT_EQ(left, 0) << "seed " << seed;
+    ASSERT_LE(count, 2 * shape.size() + 1) << "seed " << seed;
+  }
+}
+
+}  // namespace
+}  // namespace tensorpipe_like::test
