@@ -24,6 +24,7 @@ add_library(tensorpipe_like
   protocol/session.cc
   protocol/session_ending.cc
   protocol/verdicts.cc
+  region.cc
   runtime/builtin_backends.cc
   runtime/call.cc
   runtime/connect_call.cc
@@ -54,6 +55,8 @@ add_library(tensorpipe_like
   tensor/layout_overlap.cc
   tensor/strided_iterator.cc
   tensor/tensor_view.cc
+  memory_file.cc
+  shared_blocks.cc
   text.cc
   tls/authentication.cc
   tls/certificate.cc
@@ -63,12 +66,17 @@ add_library(tensorpipe_like
   tls/tls_connection.cc
   unique_fd.cc
   wire.cc
+  ../channels/common/host_chunk.cc
   ../channels/common/loan_lanes.cc
+  ../channels/common/mapped_lanes.cc
+  ../channels/common/pull_lanes.cc
   ../channels/common/slot_lanes.cc
   ../channels/cpu/basic/basic_channel.cc
   ../channels/cpu/cma/cma_channel.cc
+  ../channels/cpu/mapped/mapped_channel.cc
   ../channels/cpu/xth/xth_channel.cc
   ../channels/cuda/cuda_ipc/cuda_ipc_channel.cc
+  ../channels/cuda/cuda_ipc_mapped/cuda_ipc_mapped_channel.cc
   ../channels/cuda/cuda_staged/cuda_staged_channel.cc
   ../channels/cuda/cuda_xth/cuda_xth_channel.cc
   ../transports/common/socket_acceptor.cc

@@ -19,7 +19,9 @@
 #include "tensorpipe_like/device.h"
 #include "tensorpipe_like/device_type.h"
 #include "tensorpipe_like/event_loop.h"
+#include "tensorpipe_like/region.h"
 #include "tensorpipe_like/segment.h"
+#include "tensorpipe_like/shared_blocks.h"
 #include "tensorpipe_like/transport.h"
 
 namespace tensorpipe_like {
@@ -31,12 +33,13 @@ struct Route {
   friend bool operator==(const Route&, const Route&) = default;
 };
 
-// The tensors of one message that take one lane. Both ends get the same id and
-// segments of the same sizes, none of them empty. The list and its memory are
-// borrowed until LaneHost::Finish().
+// The tensors of one message that take one lane. Both ends get the same id, and
+// a region for each tensor, none of them empty. The sizes agree, but either end
+// may have a layout where the other has none. The list, its layouts and its
+// memory are borrowed until LaneHost::Finish().
 struct Transfer {
   uint64_t id = 0;
-  Segments segments;
+  Regions regions;
   size_t bytes = 0;
 };
 
@@ -46,12 +49,10 @@ class LaneHost {
  public:
   virtual ~LaneHost() = default;
 
-  // Sends a note to the other end. Notes arrive in order. One fails the lane if
-  // it is over MaxNote() of the most segments that a transfer has had.
+  // Sends a note to the other end. Notes arrive in order. One over kMaxNote
+  // fails the lane.
   virtual void SendNote(std::string_view note) = 0;
-  static constexpr size_t MaxNote(size_t segments) {
-    return (size_t{1} << 20) + 16 * segments;
-  }
+  static constexpr size_t kMaxNote = size_t{1} << 20;
 
   // For the sending end: sends a note with 1 to kMaxPayload bytes of host
   // memory, which is borrowed until Lane::OnPayloadSent(). The list is copied.
@@ -126,6 +127,7 @@ struct LaneRequest {
   EventLoop& loop;
   const ConnectionTraits& connection;
   std::shared_ptr<DeviceType> device_type;  // Of this end's device.
+  const SharedBlocks& shared_blocks;
 };
 
 struct ChannelTraits {
@@ -146,6 +148,9 @@ struct ChannelTraits {
   // encrypted as well as that is. Otherwise a pipe with credentials refuses the
   // channel: see PathPolicy::allow_unencrypted.
   bool confidential = false;
+
+  // Whether it takes only tensors that the sender has in a SharedBlock.
+  bool needs_shared_block = false;
 };
 
 class Channel {

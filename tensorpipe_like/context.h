@@ -70,6 +70,13 @@ class Context {
 
   // Memory on `device`, aligned to at least 64 bytes, which may outlive the
   // context. Freeing CUDA memory waits for the GPU, as cudaFree() does.
+  //
+  // From 64 KiB on the CPU and 1 MiB on a GPU, it can be shared. A peer on this
+  // host that is sent a tensor from it, by this context, maps all of it,
+  // read-only, and takes such tensors in one copy. Freeing it tells the peer to
+  // unmap it, and does not wait for that. It holds a descriptor, so beyond a
+  // quarter of RLIMIT_NOFILE it is ordinary memory. A child of fork() shares it
+  // with its parent, and gets no copy.
   absl::StatusOr<std::shared_ptr<void>> Allocate(Device device,
                                                  size_t bytes) const;
 

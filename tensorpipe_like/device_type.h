@@ -12,6 +12,7 @@
 #include "absl/types/span.h"
 #include "tensorpipe_like/device.h"
 #include "tensorpipe_like/tensor_view.h"
+#include "tensorpipe_like/unique_fd.h"
 
 namespace tensorpipe_like {
 
@@ -77,6 +78,13 @@ class CopyQueue {
       const CopyBatch& batch) = 0;
 };
 
+// Memory that lives until every process has let go of it.
+struct SharedMemory {
+  std::shared_ptr<void> memory;
+  size_t bytes = 0;  // What was asked for, rounded up.
+  UniqueFd fd;
+};
+
 // Registered in Context::device_types() under the type's name. Thread-safe. Its
 // methods may block: only the CPU's are called while the context is locked.
 // They leave the calling thread's current device as they found it. What they
@@ -105,6 +113,20 @@ class DeviceType {
 
   virtual absl::StatusOr<std::shared_ptr<void>> Allocate(Device device,
                                                          size_t bytes) = 0;
+
+  // For Context::Allocate(), which falls back on Allocate() after any error. So
+  // refuse a size that is too small to be worth a descriptor.
+  virtual absl::StatusOr<SharedMemory> AllocateShared(Device /*device*/,
+                                                      size_t /*bytes*/) {
+    return absl::UnimplementedError("the device type shares no memory");
+  }
+
+  // Maps such memory of another process, for `device` to read. The arguments
+  // come from a peer.
+  virtual absl::StatusOr<std::shared_ptr<void>> MapShared(
+      Device /*device*/, const UniqueFd& /*fd*/, size_t /*bytes*/) {
+    return absl::UnimplementedError("the device type shares no memory");
+  }
 
   // Host memory that `device` can copy to and from without blocking.
   virtual absl::StatusOr<std::shared_ptr<void>> AllocateStaging(

@@ -176,7 +176,7 @@ struct ReceiveOptions {
   // must then not be CUDA's per-thread stream.
   Stream stream = nullptr;
 
-  // Default: Context::Allocate().
+  // Default: ordinary memory, as from malloc() or cudaMalloc().
   Allocator allocator = {};
 
   // Takes the place of Limits::receive_bytes.

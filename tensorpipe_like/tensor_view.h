@@ -36,8 +36,9 @@ struct TensorView {
   DType dtype = {};
   Dims shape = {0};  // Empty for a scalar.
 
-  // In elements; empty means row-major without gaps. A view whose strides say
-  // anything else is refused with kUnimplemented.
+  // In elements, from `data`; empty means row-major without gaps. They may be
+  // negative, or zero in a source. No two elements of a target may overlap, and
+  // a dtype that is not whole bytes must be contiguous.
   Dims strides = {};
 
   Device device = {};

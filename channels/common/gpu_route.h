@@ -6,6 +6,9 @@
 
 namespace tensorpipe_like::channels {
 
+// For one copy between GPUs. A cancellation waits for two such chunks.
+inline constexpr size_t kGpuToGpuChunkBytes = size_t{64} << 20;
+
 inline absl::Status CheckBothAreGpus(const Route& route) {
   if (route.source.is_cuda() && route.target.is_cuda()) return absl::OkStatus();
   return absl::FailedPreconditionError("it needs CUDA memory at both ends");

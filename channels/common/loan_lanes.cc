@@ -8,8 +8,8 @@
 #include <string>
 #include <utility>
 
-#include "channels/common/chunks.h"
 #include "channels/common/fence_queue.h"
+#include "channels/common/jobs.h"
 #include "channels/common/parcel.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/wire.h"
@@ -28,7 +28,7 @@ enum LoanNote : uint64_t { kBoard, kLent };
 
 struct Board {
   struct Loan {
-    SegmentCursor unread;
+    RegionCursor unread;
     std::shared_ptr<Fence> last_copy;
   };
 
@@ -37,9 +37,7 @@ struct Board {
 };
 
 absl::Status CheckSameProcess(const ConnectionTraits& connection) {
-  if (!connection.passes_fds) {
-    return absl::FailedPreconditionError("it needs the shm transport");
-  }
+  TPL_RETURN_IF_ERROR(CheckPassesFds(connection));
   if (connection.peer_pid != getpid()) {
     return absl::FailedPreconditionError("the peer is another process");
   }
@@ -68,7 +66,7 @@ class LoanSender final : public Lane {
   void Start(const Transfer& transfer) override {
     {
       const std::lock_guard lock(board_->mutex);
-      board_->loans[transfer.id].unread = SegmentCursor(transfer.segments);
+      board_->loans[transfer.id].unread = RegionCursor(transfer.regions);
     }
     host_.SendNote(WireWriter().Number(kLent).Number(transfer.id).view());
   }
@@ -122,7 +120,7 @@ class LoanReceiver final : public Lane {
   }
 
   void Start(const Transfer& transfer) override {
-    jobs_.emplace(transfer.id, Job{Chunker(transfer)});
+    jobs_.emplace(transfer.id, Job{RegionCursor(transfer.regions)});
   }
 
   void Cancel(uint64_t id) override {
@@ -145,7 +143,7 @@ class LoanReceiver final : public Lane {
   void Work() override {
     const auto next =
         std::find_if(jobs_.begin(), jobs_.end(), [](const auto& job) {
-          return job.second.lent && job.second.chunker.left() > 0;
+          return job.second.lent && !job.second.rest.done();
         });
     if (next == jobs_.end() || copies_.size() >= kChunksAhead) return;
     const absl::Status status = CopyChunk(next->first, next->second);
@@ -154,7 +152,7 @@ class LoanReceiver final : public Lane {
 
  private:
   struct Job {
-    Chunker chunker;
+    RegionCursor rest;
     bool lent = false;
     bool cancelled = false;
     int copies = 0;
@@ -172,19 +170,13 @@ class LoanReceiver final : public Lane {
     board_ = Parcel<Board>(std::move(fd)).Unwrap();
     if (board_ == nullptr) return absl::UnavailableError("the sender has gone");
 
-    auto open = [type = type_, device = route_.target] {
-      return type->NewCopyQueue(device);
-    };
-    auto on_open = [this](absl::StatusOr<std::unique_ptr<CopyQueue>> queue) {
-      if (!queue.ok()) return host_.Fail(queue.status());
-      queue_ = *std::move(queue);
-      host_.Ready(remark_);
-    };
-    if (route_.target.is_cpu()) {
-      on_open(open());
-    } else {
-      opening_ = loop_.Offload(open, on_open);
-    }
+    opening_ =
+        OpenQueue(loop_, type_, route_.target,
+                  [this](absl::StatusOr<std::unique_ptr<CopyQueue>> queue) {
+                    if (!queue.ok()) return host_.Fail(queue.status());
+                    queue_ = *std::move(queue);
+                    host_.Ready(remark_);
+                  });
     return absl::OkStatus();
   }
 
@@ -195,13 +187,8 @@ class LoanReceiver final : public Lane {
       job.lent = false;  // It was taken back, and a cancellation will follow.
       return absl::OkStatus();
     }
-    std::vector<Copy> copies;
-    for (const Segment& target :
-         job.chunker.Next(chunk_bytes_, CopyBatch::kMaxCopies)) {
-      loan->second.unread.Take(target.size, [&](Segment source, size_t offset) {
-        copies.push_back({target.data + offset, source.data, source.size});
-      });
-    }
+    const std::vector<Copy> copies =
+        job.rest.NextBatchFrom(loan->second.unread, chunk_bytes_, *type_);
     absl::StatusOr<std::shared_ptr<Fence>> fence = queue_->Enqueue(
         {.to = route_.target, .from = route_.source, .copies = copies});
     job.lent = fence.ok();
@@ -219,7 +206,7 @@ class LoanReceiver final : public Lane {
 
   void FinishIfDone(uint64_t id) {
     const Job& job = jobs_.at(id);
-    if (job.copies > 0 || (job.chunker.left() > 0 && !job.cancelled)) return;
+    if (job.copies > 0 || (!job.rest.done() && !job.cancelled)) return;
     if (!job.cancelled) host_.SendNote(WireWriter().Number(id).view());
     jobs_.erase(id);
     host_.Finish(id);

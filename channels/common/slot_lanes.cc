@@ -21,12 +21,13 @@ SlotLane::SlotLane(const LaneRequest& request, Device device,
                    Device slot_device)
     : host_(request.host),
       loop_(request.loop),
+      type_(request.device_type),
       device_(device),
       slot_device_(slot_device),
       copies_(request.loop) {}
 
 void SlotLane::Start(const Transfer& transfer) {
-  jobs_.emplace(transfer.id, Job{Chunker(transfer)});
+  jobs_.emplace(transfer.id, Job{RegionCursor(transfer.regions)});
   Continue();
 }
 
@@ -35,35 +36,33 @@ void SlotLane::Cancel(uint64_t id) {
   FinishIfDone(id);
 }
 
-absl::Status SlotLane::StartCopy(Way way, const SlotChunk& chunk,
-                                 Segments pieces) {
+absl::StatusOr<size_t> SlotLane::StartBatch(
+    Way way, uint64_t transfer, Segment in_slot,
+    absl::AnyInvocable<void(Job&, size_t)> on_copied) {
   const bool packs = way == Way::kPack;
-  std::vector<Copy> copies;
-  char* in_slot = SlotMemory(chunk).data;
-  for (const Segment& piece : pieces) {
-    copies.push_back(packs ? Copy{in_slot, piece.data, piece.size}
-                           : Copy{piece.data, in_slot, piece.size});
-    in_slot += piece.size;
-  }
-  auto fence = stage_->queue->Enqueue({.to = packs ? slot_device_ : device_,
-                                       .from = packs ? device_ : slot_device_,
-                                       .copies = copies});
-  TPL_RETURN_IF_ERROR(fence.status());
-  ++jobs_.at(chunk.transfer).copies;
-  copies_.Push(*std::move(fence), [this, chunk](const absl::Status& status) {
-    // That also silences this end, so the chunk goes no further.
-    if (!status.ok()) host_.Fail(status);
-    Job& job = jobs_.at(chunk.transfer);
-    --job.copies;
-    OnCopied(chunk, job);
-    FinishIfDone(chunk.transfer);
-  });
-  return absl::OkStatus();
+  Job& job = jobs_.at(transfer);
+  const std::vector<Copy> copies = job.rest.NextBatch(way, in_slot, *type_);
+  const size_t size = BytesCopied(copies);
+  TPL_ASSIGN_OR_RETURN(auto fence, stage_->queue->Enqueue(
+                                       {.to = packs ? slot_device_ : device_,
+                                        .from = packs ? device_ : slot_device_,
+                                        .copies = copies}));
+  ++job.copies;
+  copies_.Push(std::move(fence),
+               [this, transfer, &job, size, callback = std::move(on_copied)](
+                   const absl::Status& status) mutable {
+                 // That also silences this end, so the chunk goes no further.
+                 if (!status.ok()) host_.Fail(status);
+                 --job.copies;
+                 callback(job, size);
+                 FinishIfDone(transfer);
+               });
+  return size;
 }
 
 void SlotLane::FinishIfDone(uint64_t id) {
   const Job& job = jobs_.at(id);
-  const bool moved = job.chunker.left() == 0 && job.published == 0;
+  const bool moved = job.rest.done() && job.published == 0;
   if (job.copies > 0 || !(moved || job.cancelled)) return;
   jobs_.erase(id);
   host_.Finish(id);
@@ -104,20 +103,22 @@ void SlotSender::Work() {
                    [](const Slot& each) { return each.use == Use::kFree; });
   const auto next =
       std::find_if(jobs_.begin(), jobs_.end(), [](const auto& job) {
-        return !job.second.cancelled && job.second.chunker.left() > 0;
+        return !job.second.cancelled && !job.second.rest.done();
       });
   if (slot == slots_.end() || next == jobs_.end()) return;
   *slot = {Use::kPacking, next->first};
-  const std::vector<Segment> pieces =
-      next->second.chunker.Next(ring_.slot_bytes, CopyBatch::kMaxCopies);
-  const SlotChunk chunk = {next->first,
-                           static_cast<size_t>(slot - slots_.begin()),
-                           TotalSize(pieces)};
-  const absl::Status status = StartCopy(Way::kPack, chunk, pieces);
-  status.ok() ? Continue() : host_.Fail(status);
+  const SlotChunk room = {next->first,
+                          static_cast<size_t>(slot - slots_.begin()),
+                          ring_.slot_bytes};
+  const absl::StatusOr<size_t> size =
+      StartBatch(Way::kPack, room.transfer, SlotMemory(room),
+                 [this, room](Job& job, size_t packed) {
+                   OnPacked({room.transfer, room.slot, packed}, job);
+                 });
+  size.ok() ? Continue() : host_.Fail(size.status());
 }
 
-void SlotSender::OnCopied(const SlotChunk& chunk, Job& job) {
+void SlotSender::OnPacked(const SlotChunk& chunk, Job& job) {
   if (job.cancelled) {
     slots_[chunk.slot].use = Use::kFree;
     return Continue();
@@ -144,7 +145,7 @@ absl::Status SlotReceiver::OnNote(std::string_view note) {
 void SlotReceiver::OnStage(absl::StatusOr<std::shared_ptr<Stage>> stage) {
   if (!stage.ok()) return host_.Fail(stage.status());
   stage_ = *std::move(stage);
-  in_use_.resize(ring_.slots);
+  uses_.resize(ring_.slots);
   host_.Ready("");
 }
 
@@ -153,35 +154,46 @@ absl::StatusOr<SlotChunk> SlotReceiver::ClaimSlot(std::string_view note) {
   const uint64_t kind = in.Number();
   const SlotChunk chunk = {in.Number(), in.Number(),
                            in.NumberUpTo(ring_.slot_bytes)};
-  if (kind != kChunkNote || chunk.size == 0 || chunk.slot >= in_use_.size() ||
-      in_use_[chunk.slot]) {
+  if (kind != kChunkNote || chunk.size == 0 || chunk.slot >= uses_.size() ||
+      uses_[chunk.slot] > 0) {
     return MalformedNote();
   }
-  in_use_[chunk.slot] = true;
+  uses_[chunk.slot] = 1;
   return chunk;
 }
 
-absl::Status SlotReceiver::Unpack(const SlotChunk& chunk) {
+void SlotReceiver::Unpack(const SlotChunk& chunk) {
+  arrived_.push_back({chunk});
+  Continue();
+}
+
+void SlotReceiver::Work() {
+  if (arrived_.empty() || batches_running() >= ring_.slots) return;
+  auto& [chunk, started] = arrived_.front();
   const auto job = jobs_.find(chunk.transfer);
   if (job == jobs_.end() || job->second.cancelled) {
-    Free(chunk.slot);
-    return absl::OkStatus();
+    started = chunk.size;
+  } else {
+    const Segment rest = {SlotMemory(chunk).data + started,
+                          chunk.size - started};
+    if (rest.size > job->second.rest.left()) return host_.Fail(MalformedNote());
+    const absl::StatusOr<size_t> size =
+        StartBatch(Way::kUnpack, chunk.transfer, rest,
+                   [this, slot = chunk.slot](Job&, size_t) { Release(slot); });
+    if (!size.ok()) return host_.Fail(size.status());
+    ++uses_[chunk.slot];
+    started += *size;
   }
-  Chunker& chunker = job->second.chunker;
-  // The sender packs no more pieces than this, and each costs a call here.
-  const std::vector<Segment> pieces =
-      chunker.Next(chunk.size, CopyBatch::kMaxCopies);
-  if (TotalSize(pieces) != chunk.size) return MalformedNote();
-  return StartCopy(Way::kUnpack, chunk, pieces);
+  if (started == chunk.size) {
+    Release(chunk.slot);
+    arrived_.pop_front();
+  }
+  Continue();
 }
 
-void SlotReceiver::OnCopied(const SlotChunk& chunk, Job& /*job*/) {
-  Free(chunk.slot);
-}
-
-void SlotReceiver::Free(size_t slot) {
-  in_use_[slot] = false;
-  host_.SendNote(WireWriter().Number(slot).view());
+void SlotReceiver::Release(size_t slot) {
+  if (--uses_[slot] == 0) host_.SendNote(WireWriter().Number(slot).view());
+  Continue();
 }
 
 }  // namespace tensorpipe_like::channels

@@ -6,13 +6,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <string_view>
 #include <vector>
 
-#include "channels/common/chunks.h"
 #include "channels/common/fence_queue.h"
+#include "channels/common/jobs.h"
 #include "tensorpipe_like/channel.h"
 #include "tensorpipe_like/stage.h"
 #include "tensorpipe_like/wire.h"
@@ -45,13 +46,13 @@ class SlotLane : public Lane {
 
  protected:
   struct Job {
-    Chunker chunker;
+    RegionCursor rest;
     int copies = 0;     // That touch its memory.
     int published = 0;  // Its chunks that the receiver has yet to free.
     bool cancelled = false;
   };
 
-  enum class Way { kPack, kUnpack };
+  using Way = RegionCursor::Way;
 
   // `device` has the tensors, and `slot_device` the slots.
   SlotLane(const LaneRequest& request, Device device, Device slot_device);
@@ -60,15 +61,19 @@ class SlotLane : public Lane {
     return {stage_->data() + chunk.slot * ring_.slot_bytes, chunk.size};
   }
 
-  // Copies between `pieces` and their slot, and then calls OnCopied().
-  absl::Status StartCopy(Way way, const SlotChunk& chunk, Segments pieces);
-  virtual void OnCopied(const SlotChunk& chunk, Job& job) = 0;
+  // Starts one batch of copies between a transfer and some of a slot, and gives
+  // how much of that it covers. `on_copied` follows, with that size.
+  absl::StatusOr<size_t> StartBatch(
+      Way way, uint64_t transfer, Segment in_slot,
+      absl::AnyInvocable<void(Job&, size_t)> on_copied);
+  size_t batches_running() const { return copies_.size(); }
 
-  virtual void Continue() {}
+  void Continue() { host_.RequestWork(); }
   void FinishIfDone(uint64_t id);
 
   LaneHost& host_;
   EventLoop& loop_;
+  const std::shared_ptr<DeviceType> type_;
   SlotRing ring_;
   std::shared_ptr<Stage> stage_;
   std::unique_ptr<Watch> opening_;
@@ -102,9 +107,8 @@ class SlotSender : public SlotLane {
     uint64_t transfer = 0;
   };
 
-  void Continue() override { host_.RequestWork(); }
   void Work() override;
-  void OnCopied(const SlotChunk& chunk, Job& job) override;
+  void OnPacked(const SlotChunk& chunk, Job& job);
 
   std::vector<Slot> slots_;
 };
@@ -124,13 +128,22 @@ class SlotReceiver : public SlotLane {
 
   // Checks a published chunk, whose slot is then in use until it is unpacked.
   absl::StatusOr<SlotChunk> ClaimSlot(std::string_view note);
-  absl::Status Unpack(const SlotChunk& chunk);
+  void Unpack(const SlotChunk& chunk);
 
  private:
-  void OnCopied(const SlotChunk& chunk, Job& job) override;
-  void Free(size_t slot);
+  // A chunk takes many batches on a device that copies run by run.
+  struct Unpacking {
+    SlotChunk chunk;
+    size_t started = 0;
+  };
 
-  std::vector<bool> in_use_;
+  void Work() override;
+
+  // Frees the slot after its last use.
+  void Release(size_t slot);
+
+  std::vector<int> uses_;  // By slot: the chunk in it, and its batches.
+  std::deque<Unpacking> arrived_;
 };
 
 }  // namespace tensorpipe_like::channels

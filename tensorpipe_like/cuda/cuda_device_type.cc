@@ -15,6 +15,9 @@
 namespace tensorpipe_like::cuda {
 namespace {
 
+// It comes in units of 2 MiB, so less would mostly be wasted.
+constexpr size_t kLeastSharedGpuBytes = size_t{1} << 20;
+
 struct PointerFacts {
   bool on_gpu() const {
     return memory_type == CU_MEMORYTYPE_DEVICE || managed != 0;
@@ -117,12 +120,20 @@ class LoadedCuda final : public CudaDeviceType {
 
   absl::StatusOr<SharedMemory> Export(Device device, size_t bytes) override {
     TPL_ASSIGN_OR_RETURN(const Gpu gpu, driver_->Open(device));
-    return ExportMemory(gpu, bytes);
+    return ExportMemory(gpu, bytes, UsedBy::kLibrary);
   }
 
-  absl::StatusOr<std::shared_ptr<void>> Import(Device device,
-                                               const UniqueFd& fd,
-                                               size_t bytes) override {
+  absl::StatusOr<SharedMemory> AllocateShared(Device device,
+                                              size_t bytes) override {
+    if (bytes < kLeastSharedGpuBytes)
+      return absl::OutOfRangeError("not a size to share");
+    TPL_ASSIGN_OR_RETURN(const Gpu gpu, driver_->Open(device));
+    return ExportMemory(gpu, bytes, UsedBy::kProgram);
+  }
+
+  absl::StatusOr<std::shared_ptr<void>> MapShared(Device device,
+                                                  const UniqueFd& fd,
+                                                  size_t bytes) override {
     TPL_ASSIGN_OR_RETURN(const Gpu gpu, driver_->Open(device));
     return ImportMemory(gpu, fd, bytes);
   }

@@ -15,6 +15,7 @@
 #define TPL_CUDA_FUNCTIONS(F)     \
   F(CtxPopCurrent)                \
   F(CtxPushCurrent)               \
+  F(CtxSynchronize)               \
   F(DeviceGet)                    \
   F(DeviceGetAttribute)           \
   F(DeviceGetCount)               \

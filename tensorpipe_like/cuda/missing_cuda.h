@@ -33,8 +33,8 @@ class MissingCuda final : public CudaDeviceType {
   absl::StatusOr<SharedMemory> Export(Device, size_t) override {
     return reason_;
   }
-  absl::StatusOr<std::shared_ptr<void>> Import(Device, const UniqueFd&,
-                                               size_t) override {
+  absl::StatusOr<std::shared_ptr<void>> MapShared(Device, const UniqueFd&,
+                                                  size_t) override {
     return reason_;
   }
 

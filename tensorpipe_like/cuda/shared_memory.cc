@@ -18,11 +18,13 @@ constexpr auto kHandleType = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 // Owns an allocation's handle, and undoes as much of its mapping as was done.
 class Mapping {
  public:
-  Mapping(Gpu gpu, size_t bytes) : gpu_(std::move(gpu)), bytes_(bytes) {}
+  Mapping(Gpu gpu, size_t bytes, UsedBy user)
+      : gpu_(std::move(gpu)), bytes_(bytes), user_(user) {}
   Mapping(const Mapping&) = delete;
   Mapping& operator=(const Mapping&) = delete;
   ~Mapping() {
     const DeviceGuard guard(gpu_);
+    if (mapped_ && user_ == UsedBy::kProgram) gpu_.driver->CtxSynchronize();
     if (mapped_) gpu_.driver->MemUnmap(address_, bytes_);
     if (address_ != 0) gpu_.driver->MemAddressFree(address_, bytes_);
     if (handle_.has_value()) gpu_.driver->MemRelease(*handle_);
@@ -55,6 +57,7 @@ class Mapping {
  private:
   const Gpu gpu_;
   const size_t bytes_;
+  const UsedBy user_;
   std::optional<CUmemGenericAllocationHandle> handle_;
   CUdeviceptr address_ = 0;
   bool mapped_ = false;
@@ -77,7 +80,8 @@ absl::Status CheckSupport(const Gpu& gpu) {
 
 }  // namespace
 
-absl::StatusOr<SharedMemory> ExportMemory(const Gpu& gpu, size_t bytes) {
+absl::StatusOr<SharedMemory> ExportMemory(const Gpu& gpu, size_t bytes,
+                                          UsedBy user) {
   const Driver& driver = *gpu.driver;
   const DeviceGuard guard(gpu);
   TPL_RETURN_IF_ERROR(guard.status());
@@ -92,9 +96,11 @@ absl::StatusOr<SharedMemory> ExportMemory(const Gpu& gpu, size_t bytes) {
   TPL_RETURN_IF_ERROR(TPL_CUDA_CALL(driver, MemGetAllocationGranularity, &unit,
                                     &properties,
                                     CU_MEM_ALLOC_GRANULARITY_MINIMUM));
+  if (bytes > SIZE_MAX - unit)
+    return absl::ResourceExhaustedError("no GPU has that much memory");
   bytes = (bytes + unit - 1) / unit * unit;
 
-  const auto mapping = std::make_shared<Mapping>(gpu, bytes);
+  const auto mapping = std::make_shared<Mapping>(gpu, bytes, user);
   CUmemGenericAllocationHandle handle = 0;
   TPL_RETURN_IF_ERROR(
       TPL_CUDA_CALL(driver, MemCreate, &handle, bytes, &properties, 0));
@@ -112,7 +118,7 @@ absl::StatusOr<std::shared_ptr<void>> ImportMemory(const Gpu& gpu,
   const DeviceGuard guard(gpu);
   TPL_RETURN_IF_ERROR(guard.status());
   TPL_RETURN_IF_ERROR(CheckSupport(gpu));
-  const auto mapping = std::make_shared<Mapping>(gpu, bytes);
+  const auto mapping = std::make_shared<Mapping>(gpu, bytes, UsedBy::kLibrary);
   CUmemGenericAllocationHandle handle = 0;
   TPL_RETURN_IF_ERROR(TPL_CUDA_CALL(
       *gpu.driver, MemImportFromShareableHandle, &handle,

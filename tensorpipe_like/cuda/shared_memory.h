@@ -13,7 +13,12 @@
 
 namespace tensorpipe_like::cuda {
 
-absl::StatusOr<SharedMemory> ExportMemory(const Gpu& gpu, size_t bytes);
+// The program's work may still be using its memory when it is freed, so that
+// waits for the GPU.
+enum class UsedBy { kLibrary, kProgram };
+
+absl::StatusOr<SharedMemory> ExportMemory(const Gpu& gpu, size_t bytes,
+                                          UsedBy user);
 
 absl::StatusOr<std::shared_ptr<void>> ImportMemory(const Gpu& gpu,
                                                    const UniqueFd& fd,

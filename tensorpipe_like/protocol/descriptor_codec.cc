@@ -13,7 +13,8 @@ enum TensorFlag : uint64_t {
   kHasMetadata = 4,
   kHasSource = 8,  // Otherwise it is the CPU.
   kHasTarget = 16,
-  kAllFlags = 31,
+  kShared = 32,
+  kAllFlags = 63,
 };
 
 // Flags, code, bits, lanes and rank.
@@ -29,8 +30,7 @@ void ReadText(bool is_present, WireReader& in, std::string& text) {
   if (const std::string_view value = in.Bytes(); !value.empty()) text = value;
 }
 
-// Returns whether the tensor is bulk.
-bool DecodeTensor(WireReader& in, TensorDescriptor& tensor) {
+Carriage DecodeTensor(WireReader& in, TensorDescriptor& tensor) {
   const uint64_t flags = in.NumberUpTo(kAllFlags);
   const auto has = [flags](TensorFlag flag) { return (flags & flag) != 0; };
   tensor.dtype.code = static_cast<DType::Code>(in.NumberUpTo(0xff));
@@ -54,15 +54,17 @@ bool DecodeTensor(WireReader& in, TensorDescriptor& tensor) {
       (has(kBulk) ? *size == 0 : *size > kMaxPayloadBytes)) {
     in.Reject();
   }
-  return has(kBulk);
+  if (!has(kBulk)) return Carriage::kInline;
+  return has(kShared) ? Carriage::kShared : Carriage::kBulk;
 }
 
 }  // namespace
 
-void EncodeTensor(const Tensor& tensor, Device source, bool is_bulk,
+void EncodeTensor(const Tensor& tensor, Device source, Carriage carriage,
                   WireWriter& out) {
   uint64_t flags = 0;
-  if (is_bulk) flags |= kBulk;
+  if (carriage != Carriage::kInline) flags |= kBulk;
+  if (carriage == Carriage::kShared) flags |= kShared;
   if (!tensor.name.empty()) flags |= kHasName;
   if (!tensor.metadata.empty()) flags |= kHasMetadata;
   if (!source.is_cpu()) flags |= kHasSource;
@@ -95,10 +97,13 @@ absl::Status DecodeMessage(std::string_view body, DecodedMessage& message,
   tensors.resize(in.ok() ? count : 0);
   message.inline_tensors.clear();
   message.bulk_tensors.clear();
+  message.bulk_is_shared.clear();
   message.inline_bytes = 0;
   for (uint32_t i = 0; i < tensors.size() && in.ok(); ++i) {
-    if (DecodeTensor(in, tensors[i])) {
+    const Carriage carriage = DecodeTensor(in, tensors[i]);
+    if (carriage != Carriage::kInline) {
       message.bulk_tensors.push_back(i);
+      message.bulk_is_shared.push_back(carriage == Carriage::kShared);
     } else if (tensors[i].byte_size > 0) {
       message.inline_tensors.push_back(i);
       message.inline_bytes += tensors[i].byte_size;

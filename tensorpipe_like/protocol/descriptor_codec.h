@@ -20,14 +20,21 @@ inline void EncodeMessageHead(std::string_view metadata, size_t tensor_count,
   out.Bytes(metadata).Number(tensor_count);
 }
 
-// A bulk tensor's data waits for a fetch. The others' is the frame's payload.
-void EncodeTensor(const Tensor& tensor, Device source, bool is_bulk,
+// How a tensor's data gets to the receiver.
+enum class Carriage {
+  kInline,  // In the frame's payload.
+  kBulk,    // It waits for a fetch.
+  kShared,  // Likewise, in a SharedBlock.
+};
+
+void EncodeTensor(const Tensor& tensor, Device source, Carriage carriage,
                   WireWriter& out);
 
 struct DecodedMessage {
   Descriptor descriptor;
   std::vector<uint32_t> inline_tensors;  // Indices, without the empty tensors.
   std::vector<uint32_t> bulk_tensors;
+  std::vector<bool> bulk_is_shared;
   size_t inline_bytes = 0;
 };
 

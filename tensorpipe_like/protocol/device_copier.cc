@@ -28,7 +28,7 @@ class DeviceCopier::Station {
     Task& task = tasks_[id];
     task.job = std::move(job);
     task.callback = std::move(callback);
-    task.on_device = SegmentCursor(task.job.on_device);
+    task.on_device = RegionCursor(task.job.on_device);
     task.on_host = SegmentCursor(task.job.on_host);
     absl::Cleanup undo = [&] { tasks_.erase(id); };
     StartIfIdle();
@@ -44,7 +44,7 @@ class DeviceCopier::Station {
   struct Task {
     DeviceCopyJob job;
     Done callback;
-    SegmentCursor on_device;
+    RegionCursor on_device;
     SegmentCursor on_host;
   };
 
@@ -79,16 +79,10 @@ class DeviceCopier::Station {
   void StartRound(Task& task) {
     const bool to_device = task.job.to_device;
     char* const staging = stage_->data();
-    std::vector<Copy> copies;
-    size_t size = 0;
-    while (!task.on_device.done() && size < kStagingBytes &&
-           copies.size() < CopyBatch::kMaxCopies) {
-      const Segment piece = task.on_device.Next(kStagingBytes - size);
-      copies.push_back(to_device
-                           ? Copy{piece.data, staging + size, piece.size}
-                           : Copy{staging + size, piece.data, piece.size});
-      size += piece.size;
-    }
+    const std::vector<Copy> copies = task.on_device.NextBatch(
+        to_device ? RegionCursor::Way::kUnpack : RegionCursor::Way::kPack,
+        {staging, kStagingBytes}, *task.job.type);
+    const size_t size = BytesCopied(copies);
     if (to_device) {
       task.on_host.Take(size, [staging](Segment piece, size_t offset) {
         std::memcpy(staging + offset, piece.data, piece.size);

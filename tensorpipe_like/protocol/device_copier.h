@@ -9,16 +9,17 @@
 #include "absl/status/status.h"
 #include "tensorpipe_like/device_type.h"
 #include "tensorpipe_like/event_loop.h"
+#include "tensorpipe_like/region.h"
 #include "tensorpipe_like/segment.h"
 
 namespace tensorpipe_like::protocol {
 
-// Pairs of equally long segments, on one device and in ordinary host memory.
+// Equally many bytes, on one device and in ordinary host memory.
 struct DeviceCopyJob {
   Device device;
   std::shared_ptr<DeviceType> type;
   bool to_device = false;
-  std::vector<Segment> on_device = {};
+  std::vector<Region> on_device = {};
   std::vector<Segment> on_host = {};
 };
 

@@ -16,7 +16,8 @@ absl::StatusOr<FetchPlan> PlanFetch(const Incoming& message,
     const Route route = {message.descriptor.tensors[tensor].source_device,
                          target.device};
     TPL_ASSIGN_OR_RETURN(const uint64_t lane,
-                         chooser.Choose(route, target.memory.size));
+                         chooser.Choose(route, target.memory.size,
+                                        message.bulk_is_shared[bulk_index]));
     if (lane == LaneChooser::kStillTrying) return FetchPlan();
     auto transfer = std::find_if(
         plan.begin(), plan.end(),
@@ -27,7 +28,7 @@ absl::StatusOr<FetchPlan> PlanFetch(const Incoming& message,
                        .confirmed = !chooser.TraitsOf(lane).sent_means_landed});
     }
     transfer->tensors.push_back(bulk_index);
-    transfer->segments.push_back(target.memory);
+    transfer->regions.push_back(target.memory);
   }
   return plan;
 }

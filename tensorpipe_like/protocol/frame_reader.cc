@@ -150,11 +150,11 @@ size_t FrameReader::MaxBody(FrameType type) const {
     case FrameType::kHello:
       return kMaxHelloBytes;
     case FrameType::kSenderNote:
-      return kMaxControlBytes + LaneHost::MaxNote(limits_.tensors);
     case FrameType::kReceiverNote:
+      return kMaxControlBytes + LaneHost::kMaxNote;
     case FrameType::kFetch:
     case FrameType::kLanded:
-      return kMaxControlBytes + LaneHost::MaxNote(most_offered_);
+      return kMaxControlBytes + 16 * most_offered_;
     default:
       return kMaxControlBytes;
   }

@@ -20,18 +20,24 @@ bool LaneChooser::trying() const {
       [](const Candidate& each) { return each.state == State::kTrying; });
 }
 
-absl::StatusOr<uint64_t> LaneChooser::Choose(const Route& route, size_t bytes) {
+absl::StatusOr<uint64_t> LaneChooser::Choose(const Route& route, size_t bytes,
+                                             bool is_shared) {
   if (!route.source.is_cpu()) TPL_RETURN_IF_ERROR(sources_.Admit(route.source));
   const absl::Span<Candidate> candidates = CandidatesFor(route);
   for (const bool by_size : {true, false}) {
     for (Candidate& candidate : candidates) {
       if (by_size && bytes < candidate.traits.min_bytes) continue;
+      // In the last resort it is tried even so, to have its remark for the
+      // error.
+      const bool fits = is_shared || !candidate.traits.needs_shared_block;
+      if (by_size && !fits) continue;
       if (candidate.state == State::kUntried) Try(candidate);
+      if (candidate.state == State::kReady && !fits) continue;
       if (candidate.state == State::kReady) return candidate.lane;
       if (candidate.state == State::kTrying) return kStillTrying;
     }
   }
-  return verdicts_.CheckUsable(route);
+  return verdicts_.NoPath(route);
 }
 
 void LaneChooser::OnReady(uint64_t lane, const std::string& remark) {

@@ -33,7 +33,8 @@ class LaneChooser {
 
   // The lane for a tensor, or kStillTrying until the next verdict. Channels are
   // tried one by one, as far as needed.
-  absl::StatusOr<uint64_t> Choose(const Route& route, size_t bytes);
+  absl::StatusOr<uint64_t> Choose(const Route& route, size_t bytes,
+                                  bool is_shared);
 
   // For a lane that Choose() has just given.
   const ChannelTraits& TraitsOf(uint64_t lane) {

@@ -22,7 +22,7 @@ class LaneSet::End final : public LaneHost {
 
   void SendNote(std::string_view note) override {
     if (broken) return;
-    if (note.size() > MaxNote(most_segments)) {
+    if (note.size() > kMaxNote) {
       return Fail(absl::InternalError("the channel's note is too long"));
     }
     if (lane == nullptr) return early_notes.push_back(std::string(note));
@@ -36,7 +36,7 @@ class LaneSet::End final : public LaneHost {
     if (broken) return;
     const size_t size = TotalSize(segments);
     if (set_.role_ != Role::kSender || !payload.empty() || size == 0 ||
-        size > kMaxPayload || note.size() > MaxNote(most_segments)) {
+        size > kMaxPayload || note.size() > kMaxNote) {
       return Fail(absl::InternalError("the channel misused SendPayload()"));
     }
     payload_body = WireWriter().Number(id).Rest(note);
@@ -104,7 +104,6 @@ class LaneSet::End final : public LaneHost {
   const Route route;
   std::unique_ptr<Lane> lane;
   size_t transfer_count = 0;
-  size_t most_segments = 0;
   bool broken = false;  // It has failed or is closed, and exchanges no notes.
   bool closed = false;
   bool wants_work = false;
@@ -132,8 +131,9 @@ absl::Status LaneSet::Open(uint64_t lane,
   TPL_ASSIGN_OR_RETURN(
       auto type, link_.paths->TypeOf(sends ? route.source : route.target));
   auto end = std::make_unique<End>(*this, lane, route);
-  const LaneRequest request = {route, *end, link_.loop, link_.stream->traits,
-                               std::move(type)};
+  const LaneRequest request = {route,           *end,
+                               link_.loop,      link_.stream->traits,
+                               std::move(type), link_.paths->shared_blocks};
   TPL_ASSIGN_OR_RETURN(end->lane, sends
                                       ? channel.backend->OpenSender(request)
                                       : channel.backend->OpenReceiver(request));
@@ -182,12 +182,11 @@ void LaneSet::DestroyAll() {
 void LaneSet::Start(TransferState transfer) {
   End& end = *ends_.at(transfer.lane);
   ++end.transfer_count;
-  end.most_segments = std::max(end.most_segments, transfer.segments.size());
-  transfer.bytes = TotalSize(transfer.segments);
+  transfer.bytes = RegionCursor(transfer.regions).left();
   const uint64_t id = transfer.id;
   const TransferState& stored = transfers_[id] = std::move(transfer);
   stored.request->transfers.push_back(id);
-  end.lane->Start({id, stored.segments, stored.bytes});
+  end.lane->Start({id, stored.regions, stored.bytes});
 }
 
 void LaneSet::Cancel(uint64_t transfer_id) {

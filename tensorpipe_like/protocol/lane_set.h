@@ -22,7 +22,7 @@ struct TransferState {
   uint64_t lane = 0;
   Request* request = nullptr;
   std::vector<uint32_t> tensors = {};  // Indices among the message's bulk ones.
-  std::vector<Segment> segments = {};
+  std::vector<Region> regions = {};
   size_t bytes = 0;
   bool confirmed = false;  // The receiver says when it has landed.
   bool abandoned = false;  // It was cancelled, or its lane failed.

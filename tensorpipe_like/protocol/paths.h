@@ -40,6 +40,7 @@ struct Paths {
   Entries<Channel> cpu_channels;
   Entries<Channel> cuda_channels;
   Entries<DeviceType> device_types;
+  SharedBlocks shared_blocks = {};
 
   const Entries<Channel>& ChannelsFor(const Route& route) const {
     return route.source.is_cpu() && route.target.is_cpu() ? cpu_channels

@@ -8,6 +8,7 @@
 #include "tensorpipe_like/protocol/descriptor_codec.h"
 #include "tensorpipe_like/protocol/frame.h"
 #include "tensorpipe_like/status_macros.h"
+#include "tensorpipe_like/strided_copy.h"
 #include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::protocol {
@@ -18,24 +19,6 @@ namespace {
 constexpr size_t kSmallTensorBytes = 1024;
 
 constexpr uintptr_t kCudaPerThreadStream = 2;
-
-absl::Status CheckStrides(const TensorView& view, size_t size) {
-  if (view.strides.size() != view.shape.size()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("it has ", view.shape.size(), " dimensions but ",
-                     view.strides.size(), " strides"));
-  }
-  int64_t expected = 1;
-  for (size_t i = view.shape.size(); size > 0 && i-- > 0;) {
-    if (view.shape[i] != 1 && view.strides[i] != expected) {
-      return absl::UnimplementedError(absl::StrCat(
-          "it is not contiguous: ", DescribeShape(view.dtype, view.shape),
-          " has the strides [", absl::StrJoin(view.strides, ", "), "]"));
-    }
-    expected *= view.shape[i];
-  }
-  return absl::OkStatus();
-}
 
 // The size of a valid CPU view without strides, which needs no further look.
 inline std::optional<size_t> PlainSize(const TensorView& view) {
@@ -52,7 +35,7 @@ bool PreparePlain(std::string_view metadata, absl::Span<const Tensor> tensors,
     const std::optional<size_t> size = PlainSize(tensor.view);
     if (!size.has_value() || *size > room) return false;
     room -= *size;
-    EncodeTensor(tensor, Device::Cpu(), /*is_bulk=*/false, frame.descriptor);
+    EncodeTensor(tensor, Device::Cpu(), Carriage::kInline, frame.descriptor);
     frame.inline_data.push_back({static_cast<char*>(tensor.view.data), *size});
   }
   return true;
@@ -61,11 +44,17 @@ bool PreparePlain(std::string_view metadata, absl::Span<const Tensor> tensors,
 // Checks views, and marks each of their streams once.
 class Placer {
  public:
-  Placer(const Paths& paths, Fences& fences) : paths_(paths), fences_(fences) {}
+  enum class Use { kSource, kTarget };
+
+  Placer(Use use, const Paths& paths, Fences& fences,
+         std::forward_list<Layout>& layouts)
+      : use_(use), paths_(paths), fences_(fences), layouts_(layouts) {}
 
   absl::Status Place(const TensorView& view, Placement& placement) {
     TPL_ASSIGN_OR_RETURN(const size_t size, ByteSize(view.dtype, view.shape));
-    if (!view.strides.empty()) TPL_RETURN_IF_ERROR(CheckStrides(view, size));
+    if (!view.strides.empty()) {
+      TPL_ASSIGN_OR_RETURN(placement.memory.layout, KeepLayoutOf(view));
+    }
     placement.memory.size = size;
     if (size == 0) return absl::OkStatus();
     if (view.data == nullptr) {
@@ -102,8 +91,22 @@ class Placer {
   }
 
  private:
+  // Null for a contiguous view.
+  absl::StatusOr<const Layout*> KeepLayoutOf(const TensorView& view) {
+    TPL_ASSIGN_OR_RETURN(Layout layout, Layout::Of(view));
+    if (layout.contiguous()) return nullptr;
+    // The slices of a cache, say, are many and all alike.
+    if (layouts_.empty() || layouts_.front() != layout) {
+      if (use_ == Use::kTarget) TPL_RETURN_IF_ERROR(layout.CheckNoOverlap());
+      layouts_.push_front(std::move(layout));
+    }
+    return &layouts_.front();
+  }
+
+  const Use use_;
   const Paths& paths_;
   Fences& fences_;
+  std::forward_list<Layout>& layouts_;
   std::vector<std::pair<Device, Stream>> marked_;
 };
 
@@ -115,16 +118,26 @@ bool FitsIn(const Placements& placements, size_t limit) {
   return true;
 }
 
+Carriage BulkCarriage(const Placement& placement, const Paths& paths) {
+  const SharedBlock block =
+      paths.shared_blocks.Find(placement.device, placement.memory);
+  return block.id == 0 ? Carriage::kBulk : Carriage::kShared;
+}
+
 absl::Status AddInline(const Placement& placement, const Paths& paths,
                        SendRequest& request) {
-  if (placement.device.is_cpu()) {
-    request.frame.inline_data.push_back(placement.memory);
+  if (placement.device.is_cpu() && placement.memory.layout == nullptr) {
+    request.frame.inline_data.push_back(placement.memory.segment());
     return absl::OkStatus();
   }
   const size_t size = placement.memory.size;
   request.bounce.push_back(std::make_unique_for_overwrite<char[]>(size));
   char* const bounce = request.bounce.back().get();
   request.frame.inline_data.push_back({bounce, size});
+  if (placement.device.is_cpu()) {
+    CopyOnCpu(CopyOf({bounce, size}, placement.memory));
+    return absl::OkStatus();
+  }
   return AddDeviceCopy(placement, bounce, /*to_device=*/false, paths,
                        request.downloads);
 }
@@ -161,7 +174,8 @@ absl::Status PrepareSend(const Message& message, size_t eager_bytes,
   request.frame.tensor_count = message.tensors.size();
   Placements placements;
   TPL_RETURN_IF_ERROR(
-      Placer(paths, request.fences).PlaceAll(message.tensors, placements));
+      Placer(Placer::Use::kSource, paths, request.fences, request.layouts)
+          .PlaceAll(message.tensors, placements));
 
   const bool is_eager = FitsIn(placements, eager_bytes);
   if (!is_eager) request.bulk.reserve(placements.size());
@@ -174,7 +188,8 @@ absl::Status PrepareSend(const Message& message, size_t eager_bytes,
     const bool is_small =
         placement.device.is_cpu() && size <= std::min(room, kSmallTensorBytes);
     const bool is_bulk = size > 0 && !is_eager && !is_small;
-    EncodeTensor(message.tensors[i], placement.device, is_bulk,
+    EncodeTensor(message.tensors[i], placement.device,
+                 is_bulk ? BulkCarriage(placement, paths) : Carriage::kInline,
                  request.frame.descriptor);
     if (is_bulk) {
       request.bulk.push_back(placement);
@@ -207,7 +222,7 @@ absl::Status PrepareTargets(const Paths& paths, ReceiveRequest& request) {
                        ": a read-only view cannot be a target"));
     }
   }
-  return Placer(paths, request.fences)
+  return Placer(Placer::Use::kTarget, paths, request.fences, request.layouts)
       .PlaceAll(request.targets, request.target_placements);
 }
 
@@ -252,8 +267,10 @@ absl::StatusOr<std::shared_ptr<Allocation>> Allocate(
   // Our own memory is fresh. The program's is checked, and may still be in use
   // on its stream, which is marked after all the allocations.
   if (!options.allocator) return allocation;
-  TPL_RETURN_IF_ERROR(Placer(paths, allocation->fences)
-                          .PlaceAll(message.tensors, allocation->placements));
+  std::forward_list<Layout> none;
+  TPL_RETURN_IF_ERROR(
+      Placer(Placer::Use::kTarget, paths, allocation->fences, none)
+          .PlaceAll(message.tensors, allocation->placements));
   return allocation;
 }
 

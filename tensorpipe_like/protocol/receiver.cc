@@ -8,6 +8,7 @@
 #include "tensorpipe_like/protocol/match_targets.h"
 #include "tensorpipe_like/protocol/prepare.h"
 #include "tensorpipe_like/status_macros.h"
+#include "tensorpipe_like/strided_copy.h"
 #include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::protocol {
@@ -182,7 +183,7 @@ absl::Status Receiver::UnpackPayload(ReceiveRequest& request,
   for (const uint32_t tensor : message.inline_tensors) {
     const Placement& target = request.PlacementOf(tensor);
     if (target.device.is_cpu()) {
-      std::memcpy(target.memory.data, source, target.memory.size);
+      CopyOnCpu(CopyOf(target.memory, {source, target.memory.size}));
     } else {
       TPL_RETURN_IF_ERROR(AddDeviceCopy(target, source, /*to_device=*/true,
                                         *link_.paths, uploads));
@@ -312,7 +313,7 @@ absl::Status Receiver::OnMessage(const Frame& frame) {
     return absl::OkStatus();
   }
   for (const uint32_t tensor : message->inline_tensors) {
-    const Segment& target = request->PlacementOf(tensor).memory;
+    const Region& target = request->PlacementOf(tensor).memory;
     std::memcpy(target.data, payload, target.size);
     payload += target.size;
   }
@@ -327,7 +328,7 @@ Segments Receiver::PayloadTarget(Incoming& message) {
     message.payload.Extend(message.inline_bytes);
   } else {
     for (const uint32_t tensor : message.inline_tensors) {
-      landing_.push_back(message.receive->PlacementOf(tensor).memory);
+      landing_.push_back(message.receive->PlacementOf(tensor).memory.segment());
     }
   }
   return landing_;

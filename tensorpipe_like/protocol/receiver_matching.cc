@@ -164,7 +164,7 @@ ReceiveRequest* Receiver::TakeDirectly(Incoming& message) {
   if (request == nullptr || request->kind == Kind::kDescriptor ||
       request->impatient || !message.committed || inbox_.front() != &message ||
       !PrepareMemory(*request, message).value_or(false) ||
-      !InlineTargetsAreCpu(*request, message)) {
+      !InlineTargetsAreCpu(*request, message) || !request->layouts.empty()) {
     return nullptr;
   }
   Take(*request, message);

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <forward_list>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -15,6 +16,7 @@
 #include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "tensorpipe_like/event_loop.h"
+#include "tensorpipe_like/layout.h"
 #include "tensorpipe_like/message.h"
 #include "tensorpipe_like/options.h"
 #include "tensorpipe_like/protocol/device_copier.h"
@@ -36,7 +38,7 @@ class Completion {
 
 // A tensor's memory.
 struct Placement {
-  Segment memory;
+  Region memory;
   Device device;
 };
 using Placements = absl::InlinedVector<Placement, 4>;
@@ -70,6 +72,9 @@ struct Request : ListNode<Request> {
   // The program's work that must end before the memory is touched.
   Fences fences;
 
+  // Those that its placements point to.
+  std::forward_list<Layout> layouts;
+
   std::unique_ptr<Watch> fence_watch;
   std::vector<uint64_t> copy_jobs;
   std::vector<uint64_t> transfers;
@@ -92,7 +97,8 @@ struct SendRequest : Request {
   // More sends are likely to follow, and may share a write with this one.
   bool in_burst = false;
 
-  // Inline device tensors are first copied to `bounce`.
+  // Inline tensors that are strided or on a device are first copied to
+  // `bounce`.
   std::vector<DeviceCopyJob> downloads;
   std::vector<std::unique_ptr<char[]>> bounce;
 

@@ -16,8 +16,8 @@ namespace {
 constexpr size_t kBurstMessageBytes = size_t{4} << 10;
 constexpr size_t kBurstBytes = size_t{64} << 10;
 
-// Channels times routes. Sixteen GPUs at each end need 867.
-constexpr size_t kMaxLanes = 1024;
+// Channels times routes. Sixteen GPUs at each end need 1,156.
+constexpr size_t kMaxLanes = 2048;
 
 }  // namespace
 
@@ -238,7 +238,7 @@ absl::Status Sender::OnFetch(WireReader& in) {
   transfer.tensors = DecodeRuns(in, request.bulk.size());
   for (const uint32_t tensor : transfer.tensors) {
     if (request.bulk[tensor].device != route->source) in.Reject();
-    transfer.segments.push_back(request.bulk[tensor].memory);
+    transfer.regions.push_back(request.bulk[tensor].memory);
   }
   if (!in.ok() || transfer.tensors.empty() ||
       transfer.id <= std::exchange(last_transfer_, transfer.id)) {

@@ -67,10 +67,17 @@ void Verdicts::CountTransfer(uint64_t lane, size_t bytes) {
 }
 
 absl::Status Verdicts::CheckUsable(const Route& route) const {
+  const bool any = std::any_of(
+      verdicts_.begin(), verdicts_.end(), [&route](const Verdict& each) {
+        return RouteOf(each) == route && each.info.usable;
+      });
+  return any ? absl::OkStatus() : NoPath(route);
+}
+
+absl::Status Verdicts::NoPath(const Route& route) const {
   std::string reasons;
   for (const Verdict& verdict : verdicts_) {
     if (RouteOf(verdict) != route) continue;
-    if (verdict.info.usable) return absl::OkStatus();
     absl::StrAppend(&reasons, reasons.empty() ? ": " : "; ", verdict.info.name,
                     ": ", verdict.info.detail);
   }

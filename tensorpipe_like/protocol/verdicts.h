@@ -32,6 +32,9 @@ class Verdicts {
   // Cause::kNoPath, with every reason, unless some channel is usable.
   absl::Status CheckUsable(const Route& route) const;
 
+  // The same for a tensor that the usable channels, if any, do not take.
+  absl::Status NoPath(const Route& route) const;
+
   std::vector<ChannelInfo> List() const;
   size_t size() const { return verdicts_.size(); }
 

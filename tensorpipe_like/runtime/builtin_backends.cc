@@ -3,8 +3,10 @@
 
 #include "channels/cpu/basic/basic_channel.h"
 #include "channels/cpu/cma/cma_channel.h"
+#include "channels/cpu/mapped/mapped_channel.h"
 #include "channels/cpu/xth/xth_channel.h"
 #include "channels/cuda/cuda_ipc/cuda_ipc_channel.h"
+#include "channels/cuda/cuda_ipc_mapped/cuda_ipc_mapped_channel.h"
 #include "channels/cuda/cuda_staged/cuda_staged_channel.h"
 #include "channels/cuda/cuda_xth/cuda_xth_channel.h"
 #include "tensorpipe_like/cuda/cuda_device_type.h"
@@ -29,12 +31,15 @@ absl::Status RegisterBuiltinBackends(const Context& context) {
 
   add(context.cpu_channels(), "basic", 100, channels::NewBasicChannel());
   add(context.cpu_channels(), "cma", 200, channels::NewCmaChannel());
+  add(context.cpu_channels(), "mapped", 250, channels::NewMappedChannel());
   add(context.cpu_channels(), "xth", 300, channels::NewXthChannel());
 
   add(context.cuda_channels(), "cuda_staged", 100,
       channels::NewCudaStagedChannel());
   add(context.cuda_channels(), "cuda_ipc", 200,
       channels::NewCudaIpcChannel(cuda));
+  add(context.cuda_channels(), "cuda_ipc_mapped", 250,
+      channels::NewCudaIpcMappedChannel(cuda));
   add(context.cuda_channels(), "cuda_xth", 300,
       channels::NewCudaXthChannel(cuda));
   return status;

@@ -67,7 +67,8 @@ absl::StatusOr<std::shared_ptr<void>> Context::Allocate(Device device,
   TPL_RETURN_IF_ERROR(CheckHandle(state_));
   return CatchOutOfMemory([&]() -> absl::StatusOr<std::shared_ptr<void>> {
     TPL_ASSIGN_OR_RETURN(const auto type, device_types().Find(device.type()));
-    return type->Allocate(device.WithIndex(device.index().value_or(0)), bytes);
+    return state_->shared_blocks.Allocate(
+        *type, device.WithIndex(device.index().value_or(0)), bytes);
   });
 }
 

@@ -132,7 +132,8 @@ ContextState::ContextState(ContextOptions options,
 absl::StatusOr<std::shared_ptr<const protocol::Paths>> ContextState::MakePaths(
     const PathPolicy& policy, bool authenticated) const {
   protocol::Paths paths = {transports.List(), cpu_channels.List(),
-                           cuda_channels.List(), device_types.List()};
+                           cuda_channels.List(), device_types.List(),
+                           shared_blocks};
   TPL_RETURN_IF_ERROR(
       paths.Restrict(policy, Quote(options_.name), authenticated));
   return std::make_shared<const protocol::Paths>(std::move(paths));

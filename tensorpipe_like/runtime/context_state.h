@@ -77,6 +77,7 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   const Registry<Channel> cpu_channels;
   const Registry<Channel> cuda_channels;
   const Registry<DeviceType> device_types;
+  const SharedBlocks shared_blocks;
 
  private:
   class CloseCall;

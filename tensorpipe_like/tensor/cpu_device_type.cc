@@ -1,15 +1,42 @@
 #include "tensorpipe_like/tensor/cpu_device_type.h"
 
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
+#include "tensorpipe_like/memory_file.h"
+#include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/strided_copy.h"
+#include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like {
 namespace {
 
 constexpr size_t kAlignment = 64;
+
+// Smaller tensors ride with their descriptor by default.
+constexpr size_t kLeastSharedHostBytes = size_t{64} << 10;
+
+// The kernel makes this check for malloc(), but not for a file.
+bool HostCouldHold(size_t bytes) {
+  struct sysinfo host = {};
+  return sysinfo(&host) == 0 &&
+         bytes / host.mem_unit <= host.totalram + host.totalswap;
+}
+
+absl::StatusOr<std::shared_ptr<void>> MapFile(const UniqueFd& file,
+                                              size_t bytes, int rights) {
+  void* memory = mmap(nullptr, bytes, rights, MAP_SHARED, file.get(), 0);
+  if (memory == MAP_FAILED)
+    return ErrnoError(errno, "cannot map shared memory");
+  return std::shared_ptr<void>(memory,
+                               [bytes](void* each) { munmap(each, bytes); });
+}
 
 class ReachedFence final : public Fence {
  public:
@@ -53,6 +80,32 @@ class CpuDeviceType final : public DeviceType {
           absl::StrCat("out of memory for ", bytes, " bytes"));
     }
     return std::shared_ptr<void>(memory, [](void* each) { std::free(each); });
+  }
+
+  absl::StatusOr<SharedMemory> AllocateShared(Device /*device*/,
+                                              size_t bytes) override {
+    if (bytes < kLeastSharedHostBytes || !HostCouldHold(bytes)) {
+      return absl::OutOfRangeError("not a size to share");
+    }
+    TPL_ASSIGN_OR_RETURN(UniqueFd file, CreateMemoryFile(bytes));
+    TPL_ASSIGN_OR_RETURN(auto memory,
+                         MapFile(file, bytes, PROT_READ | PROT_WRITE));
+    // From now on only this mapping can write to it.
+    if (fcntl(file.get(), F_ADD_SEALS, F_SEAL_FUTURE_WRITE | F_SEAL_SEAL) !=
+        0) {
+      return ErrnoError(errno, "cannot seal shared memory");
+    }
+    return SharedMemory{std::move(memory), bytes, std::move(file)};
+  }
+
+  absl::StatusOr<std::shared_ptr<void>> MapShared(Device /*device*/,
+                                                  const UniqueFd& fd,
+                                                  size_t bytes) override {
+    TPL_RETURN_IF_ERROR(CheckMemoryFile(fd, bytes));
+    TPL_ASSIGN_OR_RETURN(auto memory, MapFile(fd, bytes, PROT_READ));
+    // A child of fork() would never hear that the peer has freed it.
+    madvise(memory.get(), bytes, MADV_DONTFORK);
+    return memory;
   }
 
   absl::StatusOr<std::shared_ptr<void>> AllocateStaging(Device device,

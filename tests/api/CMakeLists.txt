@@ -1,8 +1,8 @@
 tpl_add_test(api_test NO_MAIN
   SOURCES back_ends_test.cc connecting_test.cc insight_test.cc misuse_test.cc
           message_limits_test.cc note_channel.cc processes_test.cc progress_test.cc
-          stalls_test.cc tensors_test.cc trickle_transport.cc
-  LIBRARIES tpl_test_support)
+          shared_blocks_test.cc stalls_test.cc strided_devices_test.cc tensors_test.cc trickle_transport.cc
+  LIBRARIES tpl_random_views tpl_test_support)
 
 # It replaces malloc(), as the sanitizers do.
 if(NOT TPL_SANITIZE)

@@ -1,9 +1,9 @@
 #include "tests/api/note_channel.h"
 
 #include <algorithm>
-#include <cstring>
 #include <deque>
 
+#include "tensorpipe_like/strided_copy.h"
 #include "tensorpipe_like/wire.h"
 
 namespace tensorpipe_like::test {
@@ -19,11 +19,8 @@ class NoteLane : public Lane {
   NoteLane(LaneHost& host, Fault fault) : host_(host), fault_(fault) {}
 
   void Start(const Transfer& transfer) override {
-    for (const Segment& segment : transfer.segments) {
-      for (size_t at = 0; at < segment.size; at += kPieceBytes) {
-        const size_t size = std::min(kPieceBytes, segment.size - at);
-        pieces_.push_back({transfer.id, {segment.data + at, size}});
-      }
+    for (RegionCursor rest(transfer.regions); !rest.done();) {
+      pieces_.push_back({transfer.id, rest.Next(kPieceBytes)});
     }
     host_.RequestWork();
   }
@@ -40,7 +37,7 @@ class NoteLane : public Lane {
 
   struct Piece {
     uint64_t transfer_id;
-    Segment memory;
+    Region memory;
   };
 
   bool IsDue(Fault fault) const {
@@ -70,8 +67,9 @@ class SendingLane : public NoteLane {
     if (pieces_.empty()) return;
     if (IsDue(Fault::kSenderInMidTransfer)) return host_.Fail(Broken());
     const auto [id, memory] = pieces_.front();
-    host_.SendNote(
-        WireWriter().Number(id).Rest({memory.data, memory.size}).view());
+    std::string bytes(memory.size, '\0');
+    CopyOnCpu(CopyOf({bytes.data(), bytes.size()}, memory));
+    host_.SendNote(WireWriter().Number(id).Rest(bytes).view());
     FinishPiece(pieces_.begin());
     host_.RequestWork();
   }
@@ -94,11 +92,11 @@ class ReceivingLane : public NoteLane {
         pieces_.begin(), pieces_.end(),
         [id](const Piece& each) { return each.transfer_id == id; });
     if (piece == pieces_.end()) return absl::OkStatus();  // It was cancelled.
-    const std::string_view bytes = reader.Rest();
+    std::string bytes(reader.Rest());
     if (bytes.size() != piece->memory.size) {
       return absl::DataLossError("a piece has the wrong size");
     }
-    std::memcpy(piece->memory.data, bytes.data(), bytes.size());
+    CopyOnCpu(CopyOf(piece->memory, {bytes.data(), bytes.size()}));
     FinishPiece(piece);
     return absl::OkStatus();
   }

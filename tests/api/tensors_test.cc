@@ -128,8 +128,13 @@ TEST(TensorView, ABadOneFailsOnlyItsOwnCall) {
       {{.data = data, .shape = Dims(kMaxRank + 1, 1)}, kInvalidArgument},
       {{.data = data, .shape = {kMaxSize, 2}}, kInvalidArgument},
       {{.data = data, .shape = {2, 2}, .strides = {1}}, kInvalidArgument},
-      {{.data = data, .shape = {2, 2}, .strides = {1, 2}}, kUnimplemented},
-      {{.data = data, .shape = {4}, .strides = {2}}, kUnimplemented},
+      {{.data = data, .shape = {4}, .strides = {INT64_MAX / 2}},
+       kInvalidArgument},
+      {{.data = data,
+        .dtype = {DType::Code::kInt, 4},
+        .shape = {4},
+        .strides = {2}},
+       kInvalidArgument},
   };
   const Link link = Connected();
   for (const auto& [view, code] : bad_views) {

@@ -134,8 +134,10 @@ void End::SendAll() {
   for (int id = 0; id < plan_.messages && ends_seen < 2; ++id) {
     if (plan_.leave_after_sends == id) Leave(sender_);
     finish_down_to(window - 1);
-    const auto sources =
-        std::make_shared<Buffers>(outgoing_.NewSources(id, place_.memory));
+    const auto sources = std::make_shared<Buffers>(
+        place_.node.WithContext([&](const Context& context) {
+          return outgoing_.NewSources(id, place_.memory, context);
+        }));
     const Message message = {outgoing_.Describe(id).metadata, sources->tensors};
     const auto attempt = std::make_shared<Attempt>(
         sender_, window > 2 ? Attempt::Form::kAsync : Attempt::Form::kEither,

@@ -97,15 +97,18 @@ absl::StatusOr<int> Payload::Identify(const std::string& metadata) const {
   return absl::DataLossError("no message has the metadata " + Quote(metadata));
 }
 
-Buffers Payload::NewSources(int id, const Memory& memory) const {
-  return NewBuffers(id, memory, /*sources=*/true);
+Buffers Payload::NewSources(int id, const Memory& memory,
+                            const Context& sender) const {
+  return NewBuffers(id, memory, /*sources=*/true, sender);
 }
 
 Buffers Payload::NewTargets(int id, const Memory& memory) const {
-  return NewBuffers(id, memory, /*sources=*/false);
+  return NewBuffers(id, memory, /*sources=*/false, Context());
 }
 
-Buffers Payload::NewBuffers(int id, const Memory& memory, bool sources) const {
+Buffers Payload::NewBuffers(int id, const Memory& memory, bool sources,
+                            const Context& sharer) const {
+  const Context none;
   Buffers buffers;
   for (TensorDescriptor& planned : Describe(id).tensors) {
     const uint64_t pattern = PatternOf(id, buffers.tensors.size());
@@ -113,8 +116,9 @@ Buffers Payload::NewBuffers(int id, const Memory& memory, bool sources) const {
                                   : planned.target_device.value_or(Device());
     const size_t misalignment =
         (pattern >> (sources ? 32 : 40)) % 16 * (planned.dtype.bits / 8);
-    buffers.memory.push_back(memory.On(device).New(
-        planned.byte_size, sources ? pattern : test::kBlankSeed, misalignment));
+    buffers.memory.push_back(memory.On(device).NewSharedBy(
+        pattern % 3 == 0 ? sharer : none, planned.byte_size,
+        sources ? pattern : test::kBlankSeed, misalignment));
     Tensor& tensor = buffers.tensors.emplace_back(
         buffers.memory.back().tensor(std::move(planned.name)));
     tensor.view.dtype = planned.dtype;

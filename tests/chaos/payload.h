@@ -55,7 +55,8 @@ class Payload {
   // The message that has this metadata.
   absl::StatusOr<int> Identify(const std::string& metadata) const;
 
-  Buffers NewSources(int id, const Memory& memory) const;
+  // A third of the tensors are in memory that `sender` can share.
+  Buffers NewSources(int id, const Memory& memory, const Context& sender) const;
   Buffers NewTargets(int id, const Memory& memory) const;  // Blank.
 
   // Each is OK if it got exactly message `id`.
@@ -66,7 +67,8 @@ class Payload {
                      const Buffers& targets) const;
 
  private:
-  Buffers NewBuffers(int id, const Memory& memory, bool sources) const;
+  Buffers NewBuffers(int id, const Memory& memory, bool sources,
+                     const Context& sharer) const;
   uint64_t PatternOf(int id, size_t tensor) const {
     return Derive(Derive(seed_, id), tensor);
   }

@@ -1,7 +1,7 @@
 tpl_add_test(conformance_test NO_MAIN
   SOURCES close_test.cc conformance.cc contents_test.cc flow_test.cc
-          interruption_test.cc
-  LIBRARIES tpl_test_support
+          interruption_test.cc strides_test.cc
+  LIBRARIES tpl_random_views tpl_test_support
   FILTER -*LongConformance*)
 
 # Some cases need over 8 GiB of memory.

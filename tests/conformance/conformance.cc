@@ -30,7 +30,7 @@ End::End(Side& own_side, const Path& own_path, const ContextOptions& options,
     : side(own_side),
       path(own_path),
       context(OrDie(Context::Create(options))),
-      memory(context, device),
+      memory(context, device, path.sharing()),
       is_manual_(options.progress == Progress::kManual) {}
 
 Message End::NewMessage(size_t size, uint64_t seed) const {

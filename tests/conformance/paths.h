@@ -29,6 +29,9 @@ inline constexpr uint64_t kReusedSeed = 0x2e05ed;
 
 struct Path {
   bool uses_cuda() const { return source.is_cuda() || target.is_cuda(); }
+  Sharing sharing() const {
+    return channel.ends_with("mapped") ? Sharing::kShared : Sharing::kPrivate;
+  }
 
   std::string name;
   std::string url;
@@ -50,11 +53,13 @@ inline std::vector<Path> AllPaths() {
       {"TcpBasic", kAnyTcpUrl, "tcp", "basic"},
       {"ShmBasic", kAnyShmUrl, "shm", "basic"},
       {"ShmCma", kAnyShmUrl, "shm", "cma"},
+      {"ShmMapped", kAnyShmUrl, "shm", "mapped"},
       {"ShmXth", kAnyShmUrl, "shm", "xth", kCpu, kCpu, kThreads},
       {"Defaults", kAnyTcpUrl, "shm", ""},
       {"TcpCudaStaged", kAnyTcpUrl, "tcp", "cuda_staged", kGpu, kGpu},
       {"ShmCudaStaged", kAnyShmUrl, "shm", "cuda_staged", kGpu, kGpu},
       {"ShmCudaIpc", kAnyShmUrl, "shm", "cuda_ipc", kGpu, kGpu},
+      {"ShmCudaIpcMapped", kAnyShmUrl, "shm", "cuda_ipc_mapped", kGpu, kGpu},
       {"ShmCudaXth", kAnyShmUrl, "shm", "cuda_xth", kGpu, kGpu, kThreads},
       {"CpuToCuda", kAnyShmUrl, "shm", "cuda_staged", kCpu, kGpu},
       {"CudaToCpu", kAnyShmUrl, "shm", "cuda_staged", kGpu, kCpu},

@@ -16,8 +16,9 @@ INSTANTIATE_TEST_SUITE_P(, ProcessFaults,
 
 bool SweepsAreFull() { return std::getenv("TPL_TEST_FULL_SWEEP") != nullptr; }
 
-Party::Party(const ContextOptions& options, Device device)
-    : context(OrDie(Context::Create(options))), memory(context, device) {}
+Party::Party(const ContextOptions& options, Device device, Sharing sharing)
+    : context(OrDie(Context::Create(options))),
+      memory(context, device, sharing) {}
 
 Message Party::NewMessage(size_t size, uint64_t seed) const {
   const auto buffer = std::make_shared<TestBuffer>(memory.New(size, seed));

@@ -22,7 +22,8 @@ bool SweepsAreFull();
 // A context, and memory on one device.
 class Party {
  public:
-  Party(const ContextOptions& options, Device device);
+  Party(const ContextOptions& options, Device device,
+        Sharing sharing = Sharing::kPrivate);
 
   // Options that make Receive() allocate on this party's device.
   ReceiveOptions OnOwnDevice() const { return {.device = memory.device()}; }

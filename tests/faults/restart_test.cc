@@ -20,7 +20,8 @@ void Exchange(const Party& party, const Pipe& pipe, uint64_t seed) {
 }
 
 void Work(Side& side, const Path& path) {
-  const Party party({.name = "worker", .peer_timeout = kNever}, path.source);
+  const Party party({.name = "worker", .peer_timeout = kNever}, path.source,
+                    path.sharing());
   const uint64_t life = std::stoull(side.Hear());
   ASSERT_OK_AND_ASSIGN(
       const Pipe pipe,

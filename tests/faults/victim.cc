@@ -82,7 +82,8 @@ void PlayTrial(Side& side, const Path& path, const std::string& order) {
   const Party party({.name = "victim",
                      .peer_timeout = kNever,
                      .log_sink = [](LogLevel, std::string_view) {}},
-                    trial.victim_sends ? path.source : path.target);
+                    trial.victim_sends ? path.source : path.target,
+                    path.sharing());
   AddWiredTransports(party.context, wire);
   Listener listener;
   if (!trial.victim_sends) {
@@ -205,7 +206,7 @@ void Sweep(int stride, const std::function<Halt(const Trial&)>& run) {
 
 Survivor::Survivor(const Path& path, absl::Duration peer_timeout)
     : path_(path),
-      sender_(SurvivorOptions(peer_timeout), path.source),
+      sender_(SurvivorOptions(peer_timeout), path.source, path.sharing()),
       receiver_(SurvivorOptions(peer_timeout), path.target) {
   AddWiredTransports(sender_.context);
   AddWiredTransports(receiver_.context);

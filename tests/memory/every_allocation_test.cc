@@ -41,6 +41,7 @@ std::vector<Setting> AllSettings() {
           {"ConnectsByTls", Part::kConnects, {{"tcp"}}, {}, true},
           {"ListensByTlsAndMovesToShm", Part::kListens, {}, {}, true},
           {"Cma", Part::kConnects, {{"cma"}}},
+          {"Mapped", Part::kConnects, {{"mapped", "basic"}}},
           {"CudaStaged", Part::kListens, {{"cuda_staged"}}, kGpu},
           {"CudaIpc", Part::kConnects, {}, kGpu},
           {"Xth", Part::kTalksToItself, {}},

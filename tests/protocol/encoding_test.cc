@@ -116,8 +116,8 @@ TEST(Descriptor, ComesBackWholeAndNotAtAllIfCut) {
                   {.view = {.dtype = kInt64, .shape = {}}}}};
   WireWriter body;
   EncodeMessageHead(message.metadata, message.tensors.size(), body);
-  EncodeTensor(message.tensors[0], Device::Cuda(3), /*is_bulk=*/true, body);
-  EncodeTensor(message.tensors[1], Device::Cpu(), /*is_bulk=*/false, body);
+  EncodeTensor(message.tensors[0], Device::Cuda(3), Carriage::kShared, body);
+  EncodeTensor(message.tensors[1], Device::Cpu(), Carriage::kInline, body);
 
   DecodedMessage decoded;
   for (size_t size = 0; size < body.view().size(); ++size) {
@@ -130,6 +130,7 @@ TEST(Descriptor, ComesBackWholeAndNotAtAllIfCut) {
   EXPECT_EQ(
       first.name + first.metadata + DescribeShape(first.dtype, first.shape),
       "wmbfloat16[300, 2]");
+  EXPECT_EQ(decoded.bulk_is_shared, std::vector{true});
   EXPECT_EQ(first.source_device, Device::Cuda(3));
   EXPECT_EQ(first.target_device, Device::Cuda());
   EXPECT_EQ(decoded.bulk_tensors, std::vector<uint32_t>{0});

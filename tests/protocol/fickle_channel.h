@@ -52,11 +52,11 @@ class FickleChannel final : public Channel {
         : channel_(channel), host_(host), sends_(sends) {}
 
     void Start(const Transfer& transfer) override {
-      transfers_[transfer.id] = transfer.segments;
+      transfers_[transfer.id] = transfer.regions;
       if (!sends_) return;
       WireWriter note;
       note.Number(transfer.id);
-      for (const Segment& each : transfer.segments)
+      for (const Region& each : transfer.regions)
         note.Bytes({each.data, each.size});
       host_.SendNote(note.view());
     }
@@ -74,7 +74,7 @@ class FickleChannel final : public Channel {
       const auto transfer = transfers_.extract(in.Number());
       if (transfer.empty()) return absl::OkStatus();
       if (!sends_) {
-        for (const Segment& each : transfer.mapped())
+        for (const Region& each : transfer.mapped())
           in.Bytes().copy(each.data, each.size);
         host_.SendNote(WireWriter().Number(transfer.key()).view());
       }
@@ -88,7 +88,7 @@ class FickleChannel final : public Channel {
     FickleChannel& channel_;
     LaneHost& host_;
     const bool sends_;
-    std::map<uint64_t, Segments> transfers_;
+    std::map<uint64_t, Regions> transfers_;
   };
 
   const Habits habits_;

@@ -81,17 +81,16 @@ absl::StatusOr<std::unique_ptr<CopyQueue>> HostGpu::NewCopyQueue(
   return std::make_unique<LateQueue>(touch_at_most);
 }
 
-absl::StatusOr<cuda::SharedMemory> HostGpu::Export(Device device,
-                                                   size_t bytes) {
+absl::StatusOr<SharedMemory> HostGpu::Export(Device device, size_t bytes) {
   TPL_ASSIGN_OR_RETURN(const auto memory, New(device, bytes, kStaleByte));
   last_export = memory;
   last_export_bytes = bytes;
-  return cuda::SharedMemory{memory, bytes, UniqueFd(eventfd(0, EFD_CLOEXEC))};
+  return SharedMemory{memory, bytes, UniqueFd(eventfd(0, EFD_CLOEXEC))};
 }
 
-absl::StatusOr<std::shared_ptr<void>> HostGpu::Import(Device device,
-                                                      const UniqueFd& /*fd*/,
-                                                      size_t bytes) {
+absl::StatusOr<std::shared_ptr<void>> HostGpu::MapShared(Device device,
+                                                         const UniqueFd& /*fd*/,
+                                                         size_t bytes) {
   if (bytes > kLargestImport) return absl::InternalError("no such mapping");
   return New(device, bytes, kPeerByte);
 }

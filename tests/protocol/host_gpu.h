@@ -31,11 +31,10 @@ class HostGpu final : public cuda::CudaDeviceType {
                                                         size_t bytes) override;
   absl::StatusOr<std::unique_ptr<CopyQueue>> NewCopyQueue(
       Device device) override;
-  absl::StatusOr<cuda::SharedMemory> Export(Device device,
-                                            size_t bytes) override;
-  absl::StatusOr<std::shared_ptr<void>> Import(Device device,
-                                               const UniqueFd& fd,
-                                               size_t bytes) override;
+  absl::StatusOr<SharedMemory> Export(Device device, size_t bytes) override;
+  absl::StatusOr<std::shared_ptr<void>> MapShared(Device device,
+                                                  const UniqueFd& fd,
+                                                  size_t bytes) override;
 
   // Filling and copying stop after this many bytes, which makes rings cheap.
   size_t touch_at_most = SIZE_MAX;

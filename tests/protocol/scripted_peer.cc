@@ -103,7 +103,8 @@ ScriptedFrame MessageOfTensors(const std::vector<ScriptedTensor>& tensors,
     EncodeTensor({.name = each.name,
                   .view = TensorView::Bytes(&payload_size, each.size),
                   .target_device = each.target_device},
-                 each.device, each.is_bulk, body);
+                 each.device,
+                 each.is_bulk ? Carriage::kBulk : Carriage::kInline, body);
     if (!each.is_bulk) payload_size += each.size;
   }
   return {FrameType::kMessage, std::string(body.view()), payload_size};

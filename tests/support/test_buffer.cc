@@ -45,6 +45,29 @@ class PatternAccess {
     return status;
   }
 
+  void Write(char* data, const std::string& bytes) {
+    if (device_.is_cpu())
+      return static_cast<void>(bytes.copy(data, bytes.size()));
+    const std::lock_guard lock(mutex_);
+    for (size_t done = 0; done < bytes.size(); done += kStagingBytes) {
+      const size_t step = bytes.copy(staging(), kStagingBytes, done);
+      CopyAndWait(device_, Device::Cpu(), {data + done, staging(), step});
+    }
+  }
+
+  std::string Read(const char* data, size_t size) {
+    if (device_.is_cpu()) return {data, size};
+    const std::lock_guard lock(mutex_);
+    std::string bytes;
+    while (bytes.size() < size) {
+      const size_t step = std::min(kStagingBytes, size - bytes.size());
+      CopyAndWait(Device::Cpu(), device_,
+                  {staging(), data + bytes.size(), step});
+      bytes.append(staging(), step);
+    }
+    return bytes;
+  }
+
  private:
   static constexpr size_t kStagingBytes = 2 * kMiB;
 
@@ -73,6 +96,12 @@ void TestBuffer::Fill(uint64_t seed) const {
   access_->Fill(data_, size_, seed);
 }
 
+void TestBuffer::Write(const std::string& bytes) const {
+  access_->Write(data_, bytes);
+}
+
+std::string TestBuffer::Read() const { return access_->Read(data_, size_); }
+
 absl::Status TestBuffer::Holds(uint64_t seed) const {
   for (const char* canary : {data_ - kCanaryBytes, data_ + size_}) {
     const absl::Status intact =
@@ -85,18 +114,32 @@ absl::Status TestBuffer::Holds(uint64_t seed) const {
   return access_->Check(data_, size_, seed);
 }
 
-TestMemory::TestMemory(const Context& context, Device device)
+TestMemory::TestMemory(const Context& context, Device device, Sharing sharing)
     : context_(context),
       device_(device.WithIndex(device.index().value_or(0))),
+      sharing_(sharing),
       access_(std::make_shared<PatternAccess>(context, device_)) {}
 
 TestBuffer TestMemory::New(size_t size, uint64_t seed,
                            size_t misalignment) const {
+  const Context none;
+  return NewSharedBy(sharing_ == Sharing::kShared ? context_ : none, size, seed,
+                     misalignment);
+}
+
+TestBuffer TestMemory::NewSharedBy(const Context& sharer, size_t size,
+                                   uint64_t seed, size_t misalignment) const {
   const size_t offset = kCanaryBytes + misalignment;
+  const size_t bytes = offset + size + kCanaryBytes;
   TestBuffer buffer;
   buffer.access_ = access_;
   buffer.allocation_ =
-      OrDie(context_.Allocate(device_, offset + size + kCanaryBytes));
+      sharer.Allocate(device_, std::max(bytes, kMiB)).value_or(nullptr);
+  if (buffer.allocation_ == nullptr) {
+    buffer.allocation_ =
+        OrDie(OrDie(context_.device_types().Find(device_.type()))
+                  ->Allocate(device_, bytes));
+  }
   buffer.device_ = device_;
   buffer.data_ = static_cast<char*>(buffer.allocation_.get()) + offset;
   buffer.size_ = size;

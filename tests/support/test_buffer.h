@@ -43,6 +43,10 @@ class TestBuffer {
   // The bytes have landed when it returns.
   void Fill(uint64_t seed) const;
 
+  // All of its bytes.
+  void Write(const std::string& bytes) const;
+  std::string Read() const;
+
   // OK if it holds this pattern, and both canaries are intact.
   absl::Status Holds(uint64_t seed) const;
 
@@ -56,18 +60,27 @@ class TestBuffer {
   size_t size_ = 0;
 };
 
+// Whether a buffer is from Context::Allocate(), and large enough to be shared.
+enum class Sharing { kPrivate, kShared };
+
 // Makes buffers on one device. Its copies use a queue of their own, and are not
 // ordered with any stream. Thread-safe.
 class TestMemory {
  public:
   // `context` must outlive this object, but not its buffers.
-  explicit TestMemory(const Context& context, Device device = {});
+  explicit TestMemory(const Context& context, Device device = {},
+                      Sharing sharing = Sharing::kPrivate);
 
   Device device() const { return device_; }
 
   // The data begins `misalignment` bytes after a multiple of 64.
   TestBuffer New(size_t size, uint64_t seed = kBlankSeed,
                  size_t misalignment = 0) const;
+
+  // Likewise, in memory that `sharer` can share, if that context is not empty.
+  TestBuffer NewSharedBy(const Context& sharer, size_t size,
+                         uint64_t seed = kBlankSeed,
+                         size_t misalignment = 0) const;
 
   // For any view on this device, such as one that Receive() allocated. The
   // view's first byte is the pattern's byte `position`.
@@ -78,6 +91,7 @@ class TestMemory {
  private:
   const Context& context_;
   Device device_;
+  Sharing sharing_;
   std::shared_ptr<PatternAccess> access_;
 };
 

@@ -18,7 +18,7 @@ namespace tensorpipe_like::shm {
 namespace {
 
 constexpr int kSoPeerPidfd = 77;  // Linux 6.5, which older headers lack.
-constexpr size_t kMaxHeldFds = 16;
+constexpr size_t kMaxHeldFds = 64;
 constexpr int kReadsPerDrain = 128;
 constexpr size_t kMaxLastWords = 1024;
 constexpr uid_t kDefaultOverflowUid = 65534;

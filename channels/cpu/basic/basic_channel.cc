@@ -2,7 +2,8 @@
 
 #include <optional>
 
-#include "channels/common/chunks.h"
+#include "channels/common/host_chunk.h"
+#include "channels/common/jobs.h"
 #include "tensorpipe_like/wire.h"
 
 namespace tensorpipe_like::channels {
@@ -11,13 +12,20 @@ namespace {
 // Other frames pass between chunks, and a cancellation copies one at most.
 constexpr size_t kChunkBytes = size_t{1} << 20;
 
+// Shorter runs are packed.
+constexpr size_t kShortestRingRun = 512;
+constexpr size_t kShortestKernelRun = 1024;
+
 // A chunk is a payload, and its note is the transfer's id.
 class BasicLane : public Lane {
  public:
-  explicit BasicLane(LaneHost& host) : host_(host) {}
+  explicit BasicLane(const LaneRequest& request)
+      : host_(request.host),
+        chunk_(request.connection.costly_calls ? kShortestKernelRun
+                                               : kShortestRingRun) {}
 
   void Start(const Transfer& transfer) override {
-    jobs_.emplace(transfer.id, transfer);
+    jobs_.emplace(transfer.id, transfer.regions);
     Continue();
   }
 
@@ -35,17 +43,19 @@ class BasicLane : public Lane {
 
   void EndChunk() {
     const uint64_t id = *std::exchange(current_, std::nullopt);
-    if (jobs_.at(id).left() == 0) End(id);
+    if (jobs_.at(id).done()) End(id);
     Continue();
   }
 
   LaneHost& host_;
-  Jobs<Chunker> jobs_;
+  Jobs<RegionCursor> jobs_;
+  HostChunk chunk_;
   std::optional<uint64_t> current_;  // Whose chunk the pipe is borrowing.
 
  private:
   void End(uint64_t id) {
     jobs_.erase(id);
+    if (jobs_.empty()) chunk_.FreeMemory();
     host_.Finish(id);
   }
 };
@@ -59,10 +69,10 @@ class BasicSender final : public BasicLane {
  private:
   void Continue() override {
     if (current_.has_value() || jobs_.empty()) return;
-    auto& [id, chunker] = *jobs_.begin();
+    auto& [id, rest] = *jobs_.begin();
     current_ = id;
     host_.SendPayload(WireWriter().Number(id).view(),
-                      chunker.Next(kChunkBytes));
+                      chunk_.Pack(rest, kChunkBytes));
   }
 };
 
@@ -83,14 +93,13 @@ class BasicReceiver final : public BasicLane {
     if (job == jobs_.end()) return Segments();
     if (!in.ok() || size > job->second.left()) return MalformedNote();
     current_ = job->first;
-    pieces_ = job->second.Next(size);
-    return Segments(pieces_);
+    return chunk_.Receive(job->second, size);
   }
 
-  void OnPayloadReceived() override { EndChunk(); }
-
- private:
-  std::vector<Segment> pieces_;
+  void OnPayloadReceived() override {
+    chunk_.Unpack();
+    EndChunk();
+  }
 };
 
 class BasicChannel final : public Channel {
@@ -101,13 +110,13 @@ class BasicChannel final : public Channel {
 
   absl::StatusOr<std::unique_ptr<Lane>> OpenReceiver(
       const LaneRequest& request) override {
-    return std::make_unique<BasicReceiver>(request.host);
+    return std::make_unique<BasicReceiver>(request);
   }
 
   absl::StatusOr<std::unique_ptr<Lane>> OpenSender(
       const LaneRequest& request) override {
     request.host.SendNote("");
-    return std::make_unique<BasicSender>(request.host);
+    return std::make_unique<BasicSender>(request);
   }
 };
 

@@ -2,14 +2,14 @@
 
 #include <sys/uio.h>
 
-#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <climits>
-#include <set>
 #include <string>
 #include <utility>
 
-#include "channels/common/chunks.h"
+#include "channels/common/host_chunk.h"
+#include "channels/common/pull_lanes.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 #include "tensorpipe_like/wire.h"
@@ -24,10 +24,12 @@ constexpr size_t kMinBytes = size_t{256} << 20;
 
 constexpr size_t kPullBytes = size_t{1} << 20;
 
-// From the sender: kProbe with an address and the bytes there, and kOffer with
-// a transfer and its segments' addresses. From the receiver: a transfer and, if
-// its pull failed, why.
-enum CmaNote : uint64_t { kProbe, kOffer };
+// The kernel pins the pages of each run by themselves. Shorter ones are packed.
+constexpr size_t kShortestPulledRun = 2048;
+
+// A part lists addresses and sizes. The sender's only other note is kProbeNote,
+// with an address and the bytes there.
+constexpr uint64_t kProbeNote = kPartNote + 1;
 
 uint64_t AddressOf(const char* data) {
   return reinterpret_cast<uintptr_t>(data);
@@ -41,7 +43,7 @@ std::vector<iovec> ToIovecs(Segments segments) {
   return vectors;
 }
 
-// Fills `local` from the peer's `remote`, which has pieces of the same sizes.
+// Fills `local` from the peer's `remote`, which has as many bytes.
 absl::Status Pull(pid_t peer, Segments local, Segments remote) {
   const ssize_t count =
       process_vm_readv(peer, ToIovecs(local).data(), local.size(),
@@ -55,132 +57,89 @@ absl::Status Pull(pid_t peer, Segments local, Segments remote) {
                                : "process_vm_readv");
 }
 
-class CmaSender final : public Lane {
+class CmaSender final : public PullSender {
  public:
   CmaSender(LaneHost& host, std::string token)
-      : host_(host), token_(std::move(token)) {
+      : PullSender(host), token_(std::move(token)) {
     host_.SendNote(WireWriter()
-                       .Number(kProbe)
-                       .Number(AddressOf(token_.data()))
+                       .Number(kProbeNote, AddressOf(token_.data()))
                        .Bytes(token_)
                        .view());
   }
 
-  void Start(const Transfer& transfer) override {
-    offered_.insert(transfer.id);
-    WireWriter note;
-    note.Number(kOffer).Number(transfer.id);
-    for (const Segment& each : transfer.segments)
-      note.Number(AddressOf(each.data));
-    host_.SendNote(note.view());
-  }
-
-  // The receiver may go on reading, but the message will never be committed.
-  void Cancel(uint64_t id) override {
-    offered_.erase(id);
-    host_.Finish(id);
-  }
-
-  absl::Status OnNote(std::string_view note) override {
-    WireReader in(note);
-    const uint64_t id = in.Number();
-    const std::string_view failure = in.Bytes();
-    if (!in.ok()) return MalformedNote();
-    // Only this end knows whether a failed pull was of memory that it gave
-    // back.
-    if (!offered_.contains(id)) return absl::OkStatus();
-    if (!failure.empty()) return absl::UnavailableError(Printable(failure));
-    offered_.erase(id);
-    host_.Finish(id);
+ private:
+  absl::Status DescribePart(RegionCursor& rest, size_t slot,
+                            WireWriter& note) override {
+    for (const Segment& each : chunks_[slot].Pack(rest, SIZE_MAX))
+      note.Number(AddressOf(each.data), each.size);
     return absl::OkStatus();
   }
 
- private:
-  LaneHost& host_;
+  void OnIdle() override {
+    for (HostChunk& chunk : chunks_) chunk.FreeMemory();
+  }
+
   const std::string token_;
-  std::set<uint64_t> offered_;
+  std::array<HostChunk, kPartsAhead> chunks_ = {HostChunk(kShortestPulledRun),
+                                                HostChunk(kShortestPulledRun)};
 };
 
-class CmaReceiver final : public Lane {
+class CmaReceiver final : public PullReceiver {
  public:
-  CmaReceiver(LaneHost& host, pid_t peer) : host_(host), peer_(peer) {}
-
-  void Start(const Transfer& transfer) override {
-    jobs_.emplace(transfer.id, Job{transfer.segments, Chunker(transfer)});
-  }
-
-  void Cancel(uint64_t id) override {
-    jobs_.erase(id);
-    host_.Finish(id);
-  }
-
-  absl::Status OnNote(std::string_view note) override {
-    WireReader in(note);
-    return in.NumberUpTo(kOffer) == kOffer ? OnOffer(in) : OnProbe(in);
-  }
-
-  void Work() override {
-    const auto next = std::find_if(
-        jobs_.begin(), jobs_.end(),
-        [](const auto& job) { return !job.second.remote_cursor.done(); });
-    if (next == jobs_.end()) return;
-    host_.RequestWork();
-    auto& [id, job] = *next;
-    const std::vector<Segment> local = job.local.Next(kPullBytes, IOV_MAX);
-    std::vector<Segment> remote;
-    job.remote_cursor.Take(TotalSize(local), [&remote](Segment piece, size_t) {
-      remote.push_back(piece);
-    });
-    const absl::Status status = Pull(peer_, local, remote);
-    if (status.ok() && job.local.left() > 0) return;
-
-    host_.SendNote(WireWriter().Number(id).Bytes(MessageOf(status)).view());
-    job.remote_cursor = {};
-    if (status.ok()) Cancel(id);
-  }
+  explicit CmaReceiver(const LaneRequest& request)
+      : PullReceiver(request), peer_(*request.connection.peer_pid) {}
 
  private:
-  struct Job {
-    Segments segments;
-    Chunker local;
-    std::vector<Segment> remote = {};  // Addresses in the peer.
-    SegmentCursor remote_cursor = {};
-  };
-
-  absl::Status OnProbe(WireReader& in) {
+  absl::Status OnOwnNote(uint64_t kind, WireReader& in) override {
     char* const address = reinterpret_cast<char*>(in.Number());
     const std::string_view expected = in.Bytes();
-    if (!in.ok() || expected.empty() || std::exchange(probed_, true))
+    if (kind != kProbeNote || !in.ok() || expected.empty() ||
+        std::exchange(probed_, true)) {
       return MalformedNote();
+    }
     std::string found(expected.size(), '\0');
     TPL_RETURN_IF_ERROR(
         Pull(peer_, {{found.data(), found.size()}}, {{address, found.size()}}));
-    if (found != expected) {
+    if (found != expected)
       return absl::UnavailableError("the peer's pid names another process");
-    }
     host_.Ready("");
     return absl::OkStatus();
   }
 
-  absl::Status OnOffer(WireReader& in) {
-    const auto found = jobs_.find(in.Number());
-    if (found == jobs_.end()) return absl::OkStatus();
-    Job& job = found->second;
-    if (!job.remote.empty()) return MalformedNote();
-    for (const Segment& segment : job.segments) {
-      job.remote.push_back(
-          {reinterpret_cast<char*>(in.Number()), segment.size});
-    }
-    if (!in.ok()) return MalformedNote();
-    job.remote_cursor = SegmentCursor(job.remote);
-    host_.RequestWork();
-    return absl::OkStatus();
+  void ReadSource(WireReader& in, Sources& sources) override {
+    const uint64_t address = in.NumberUpTo(UINTPTR_MAX);
+    sources.regions.push_back({reinterpret_cast<char*>(address),
+                               in.NumberUpTo(UINTPTR_MAX - address)});
   }
 
-  LaneHost& host_;
+  absl::StatusOr<std::shared_ptr<Fence>> CopyChunk(
+      RegionCursor& targets, RegionCursor& sources) override {
+    std::vector<Segment> remote;
+    size_t size = 0;
+    while (!sources.done() && size < kPullBytes && remote.size() < IOV_MAX) {
+      size +=
+          remote.emplace_back(sources.Next(kPullBytes - size).segment()).size;
+    }
+    // Each call takes only so many segments.
+    SegmentCursor unread(remote);
+    for (Segments local = chunk_.Receive(targets, size); !local.empty();) {
+      const Segments some = local.subspan(0, IOV_MAX);
+      std::vector<Segment> theirs;
+      unread.Take(TotalSize(some), [&theirs](Segment piece, size_t) {
+        theirs.push_back(piece);
+      });
+      TPL_RETURN_IF_ERROR(Pull(peer_, some, theirs));
+      local.remove_prefix(some.size());
+    }
+    chunk_.Unpack();
+    return nullptr;
+  }
+
+  void OnIdle() override { chunk_.FreeMemory(); }
+
   const pid_t peer_;
   bool probed_ = false;
-  Jobs<Job> jobs_;
+  HostChunk chunk_{kShortestPulledRun};
 };
 
 absl::Status CheckPeer(const ConnectionTraits& connection) {
@@ -206,8 +165,7 @@ class CmaChannel final : public Channel {
   absl::StatusOr<std::unique_ptr<Lane>> OpenReceiver(
       const LaneRequest& request) override {
     TPL_RETURN_IF_ERROR(CheckPeer(request.connection));
-    return std::make_unique<CmaReceiver>(request.host,
-                                         *request.connection.peer_pid);
+    return std::make_unique<CmaReceiver>(request);
   }
 
   absl::StatusOr<std::unique_ptr<Lane>> OpenSender(

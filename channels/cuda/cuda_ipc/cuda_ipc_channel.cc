@@ -58,7 +58,7 @@ struct ExportedRing {
 
 absl::StatusOr<ExportedRing> ExportRing(CudaDeviceType& cuda, Device device) {
   TPL_RETURN_IF_ERROR(CheckFdsForTheDriver());
-  TPL_ASSIGN_OR_RETURN(cuda::SharedMemory shared,
+  TPL_ASSIGN_OR_RETURN(SharedMemory shared,
                        cuda.Export(device, kIpcRing.bytes()));
   TPL_ASSIGN_OR_RETURN(std::string token, RandomToken());
   TPL_ASSIGN_OR_RETURN(const auto stage, OpenStage(cuda, device, kTokenBytes));
@@ -77,7 +77,7 @@ absl::StatusOr<std::shared_ptr<Stage>> ImportRing(CudaDeviceType& cuda,
                                                   const ExportedRing& ring) {
   TPL_RETURN_IF_ERROR(CheckFdsForTheDriver());
   TPL_ASSIGN_OR_RETURN(auto memory,
-                       cuda.Import(device, ring.fd, ring.mapped_bytes));
+                       cuda.MapShared(device, ring.fd, ring.mapped_bytes));
   TPL_ASSIGN_OR_RETURN(auto stage, OpenStage(cuda, device, kTokenBytes));
   TPL_RETURN_IF_ERROR(CopyAndWait(
       *stage->queue, Device::Cpu(), device,
@@ -132,7 +132,8 @@ class IpcReceiver final : public SlotReceiver {
   absl::Status OnNote(std::string_view note) override {
     if (stage_ == nullptr) return SlotReceiver::OnNote(note);
     TPL_ASSIGN_OR_RETURN(const SlotChunk chunk, ClaimSlot(note));
-    return Unpack(chunk);
+    Unpack(chunk);
+    return absl::OkStatus();
   }
 
  private:
@@ -162,8 +163,7 @@ class IpcReceiver final : public SlotReceiver {
 
 absl::Status CheckRequest(const LaneRequest& request) {
   TPL_RETURN_IF_ERROR(CheckBothAreGpus(request.route));
-  if (request.connection.passes_fds) return absl::OkStatus();
-  return absl::FailedPreconditionError("it needs the shm transport");
+  return CheckPassesFds(request.connection);
 }
 
 class CudaIpcChannel final : public Channel {

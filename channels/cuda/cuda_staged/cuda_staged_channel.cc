@@ -49,9 +49,7 @@ class StagedSender final : public SlotSender {
 class StagedReceiver final : public SlotReceiver {
  public:
   explicit StagedReceiver(const LaneRequest& request)
-      : SlotReceiver(request, Device::Cpu()),
-        type_(request.device_type),
-        target_(request.route.target) {}
+      : SlotReceiver(request, Device::Cpu()), target_(request.route.target) {}
 
   absl::StatusOr<Segments> OnPayload(std::string_view note,
                                      size_t /*size*/) override {
@@ -60,10 +58,7 @@ class StagedReceiver final : public SlotReceiver {
     return Segments(&memory_, 1);
   }
 
-  void OnPayloadReceived() override {
-    const absl::Status status = Unpack(arriving_);
-    if (!status.ok()) host_.Fail(status);
-  }
+  void OnPayloadReceived() override { Unpack(arriving_); }
 
  private:
   absl::Status OnOffer(WireReader& /*details*/) override {
@@ -79,7 +74,6 @@ class StagedReceiver final : public SlotReceiver {
     return absl::OkStatus();
   }
 
-  const std::shared_ptr<DeviceType> type_;
   const Device target_;
   SlotChunk arriving_;
   Segment memory_;

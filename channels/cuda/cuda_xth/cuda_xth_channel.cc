@@ -9,8 +9,6 @@
 namespace tensorpipe_like::channels {
 namespace {
 
-constexpr size_t kCudaXthChunkBytes = size_t{64} << 20;
-
 class CudaXthChannel final : public Channel {
  public:
   explicit CudaXthChannel(std::shared_ptr<DeviceType> cuda)
@@ -25,7 +23,7 @@ class CudaXthChannel final : public Channel {
     TPL_RETURN_IF_ERROR(CheckBothAreGpus(request.route));
     // Peer access is a setting of the whole process, and so not ours to change.
     return OpenLoanReceiver(
-        request, kCudaXthChunkBytes,
+        request, kGpuToGpuChunkBytes,
         request.route.source == request.route.target
             ? ""
             : "the driver copies through the host unless the "

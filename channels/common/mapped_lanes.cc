@@ -1,0 +1,261 @@
+#include "channels/common/mapped_lanes.h"
+
+#include <sys/eventfd.h>
+
+#include <cerrno>
+#include <map>
+#include <utility>
+
+#include "channels/common/pull_lanes.h"
+#include "tensorpipe_like/status_macros.h"
+#include "tensorpipe_like/text.h"
+
+namespace tensorpipe_like::channels {
+namespace {
+
+// A part lists tensors: a block, where `data` is in it, and either a size, or
+// 0 and a layout. The sender's other notes are kHelloNote; kBlockNote with a
+// block, a ticket and its size; and kRevokeNote with a block. The receiver
+// answers kBlockNote with the block, once it has mapped it.
+enum MappedNote : uint64_t {
+  kHelloNote = kPartNote + 1,
+  kBlockNote,
+  kRevokeNote
+};
+
+constexpr size_t kTensorsPerPart = 2048;
+
+// Descriptors that are on their way. A connection holds only so many.
+constexpr size_t kBlocksAhead = 4;
+
+class MappedSender final : public PullSender {
+ public:
+  explicit MappedSender(const LaneRequest& request)
+      : PullSender(request.host),
+        loop_(request.loop),
+        blocks_(request.shared_blocks),
+        device_(request.route.source) {
+    host_.SendNote(WireWriter().Number(kHelloNote).view());
+  }
+
+ private:
+  struct Share {
+    SharedBlock block;
+    bool mapped = false;
+  };
+
+  absl::Status DescribePart(RegionCursor& rest, size_t /*slot*/,
+                            WireWriter& note) override {
+    // Past a tensor that has to wait, it only looks for more blocks to share.
+    RegionCursor ahead = rest;
+    bool waits = false;
+    for (size_t i = 0; i < kTensorsPerPart && !ahead.done(); ++i) {
+      const Region tensor = ahead.Next();
+      const SharedBlock block = blocks_.Find(device_, tensor);
+      if (block.id == 0) {
+        return absl::InvalidArgumentError(
+            "a tensor is not in memory from Context::Allocate()");
+      }
+      if (!shares_.contains(block.id)) {
+        if (unmapped_ == kBlocksAhead) break;
+        TPL_RETURN_IF_ERROR(StartSharing(block));
+      }
+      waits |= !shares_.at(block.id).mapped;
+      if (waits) continue;
+      rest = ahead;
+      note.Number(block.id, tensor.data - block.data,
+                  tensor.layout == nullptr ? tensor.size : 0);
+      if (tensor.layout != nullptr) tensor.layout->Encode(note);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status StartSharing(const SharedBlock& block) {
+    if (bell_watch_ == nullptr) {
+      bell_ =
+          std::make_shared<UniqueFd>(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+      if (!bell_->valid()) return ErrnoError(errno, "eventfd");
+      TPL_ASSIGN_OR_RETURN(
+          bell_watch_, loop_.WatchFd(bell_->get(), [this] { RevokeFreed(); }));
+    }
+    // The receiver's limit counts blocks that it has yet to hear are freed.
+    if (shares_.size() >= SharedBlocks::kMost) RevokeFreed();
+    TPL_ASSIGN_OR_RETURN(const uint64_t ticket, host_.SendFd(block.fd));
+    blocks_.RingWhenFreed(block, bell_);
+    shares_.emplace(block.id, Share{block});
+    ++unmapped_;
+    host_.SendNote(
+        WireWriter().Number(kBlockNote, block.id, ticket, block.bytes).view());
+    return absl::OkStatus();
+  }
+
+  absl::Status OnOwnNote(uint64_t kind, WireReader& in) override {
+    const auto share = shares_.find(in.Number());
+    if (kind != kBlockNote || share == shares_.end() ||
+        std::exchange(share->second.mapped, true)) {
+      return MalformedNote();
+    }
+    --unmapped_;
+    if (!blocks_.Holds(share->second.block)) RevokeFreed();
+    return absl::OkStatus();
+  }
+
+  void RevokeFreed() {
+    eventfd_t rings = 0;
+    eventfd_read(bell_->get(), &rings);
+    std::erase_if(shares_, [this](const auto& entry) {
+      const auto& [block, mapped] = entry.second;
+      if (!mapped || blocks_.Holds(block)) return false;
+      host_.SendNote(WireWriter().Number(kRevokeNote, block.id).view());
+      return true;
+    });
+    if (!shares_.empty()) return;
+    bell_watch_.reset();
+    bell_.reset();
+  }
+
+  EventLoop& loop_;
+  const SharedBlocks& blocks_;
+  const Device device_;
+  std::map<uint64_t, Share> shares_;
+  size_t unmapped_ = 0;
+  std::shared_ptr<const UniqueFd> bell_;
+  std::unique_ptr<Watch> bell_watch_;
+};
+
+class MappedReceiver final : public PullReceiver {
+ public:
+  MappedReceiver(const LaneRequest& request, size_t chunk_bytes)
+      : PullReceiver(request),
+        loop_(request.loop),
+        type_(request.device_type),
+        device_(request.route.target),
+        chunk_bytes_(chunk_bytes) {}
+  ~MappedReceiver() override {
+    SettleCopies();
+    if (!device_.is_cpu()) loop_.Dispose(std::move(queue_));
+  }
+
+ private:
+  // Unmapping may block, so the last user leaves that to a helper thread.
+  struct Mapping {
+    Mapping(EventLoop& own_loop, size_t size) : loop(own_loop), bytes(size) {}
+    ~Mapping() {
+      if (memory != nullptr) loop.Dispose(std::move(memory));
+    }
+
+    EventLoop& loop;
+    const size_t bytes;
+    std::shared_ptr<void> memory;  // Null until it is mapped.
+    std::unique_ptr<Watch> opening;
+  };
+
+  absl::Status OnOwnNote(uint64_t kind, WireReader& in) override {
+    if (kind == kHelloNote && !std::exchange(greeted_, true)) {
+      opening_ =
+          OpenQueue(loop_, type_, device_,
+                    [this](absl::StatusOr<std::unique_ptr<CopyQueue>> queue) {
+                      if (!queue.ok()) return host_.Fail(queue.status());
+                      queue_ = *std::move(queue);
+                      host_.Ready("only for the sender's Context::Allocate()");
+                    });
+      return absl::OkStatus();
+    }
+    if (kind == kBlockNote && queue_ != nullptr) return OnBlock(in);
+    const auto mapping = FindMapped(in.Number());
+    if (kind != kRevokeNote || mapping == mappings_.end())
+      return MalformedNote();
+    mappings_.erase(mapping);
+    return absl::OkStatus();
+  }
+
+  absl::Status OnBlock(WireReader& in) {
+    const uint64_t id = in.Number();
+    const uint64_t ticket = in.Number();
+    const size_t bytes = in.NumberUpTo(INT64_MAX);
+    if (!in.ok() || mappings_.contains(id) || unmapped_ == kBlocksAhead ||
+        mappings_.size() > SharedBlocks::kMost + kBlocksAhead) {
+      return MalformedNote();
+    }
+    TPL_ASSIGN_OR_RETURN(UniqueFd fd, host_.TakeFd(ticket));
+    Mapping& mapping =
+        *mappings_.emplace(id, std::make_shared<Mapping>(loop_, bytes))
+             .first->second;
+    ++unmapped_;
+    mapping.opening = loop_.Offload(
+        [type = type_, device = device_, fd = std::move(fd), bytes] {
+          return type->MapShared(device, fd, bytes);
+        },
+        [this, id, &mapping](absl::StatusOr<std::shared_ptr<void>> memory) {
+          if (!memory.ok()) return host_.Fail(memory.status());
+          mapping.memory = *std::move(memory);
+          --unmapped_;
+          host_.SendNote(WireWriter().Number(kBlockNote, id).view());
+        });
+    return absl::OkStatus();
+  }
+
+  void ReadSource(WireReader& in, Sources& sources) override {
+    const auto found = FindMapped(in.Number());
+    if (found == mappings_.end()) return in.Reject();
+    const std::shared_ptr<Mapping>& mapping = found->second;
+    const size_t offset = in.NumberUpTo(mapping->bytes);
+    const size_t room = mapping->bytes - offset;
+    Region region = {static_cast<char*>(mapping->memory.get()) + offset,
+                     in.NumberUpTo(room)};
+    if (region.size == 0) {
+      const Layout& layout = sources.layouts.emplace_front(Layout::Decode(in));
+      if (std::cmp_greater(-layout.span_begin(), offset) ||
+          std::cmp_greater(layout.span_end(), room)) {
+        in.Reject();
+      }
+      region.size = layout.size();
+      region.layout = &layout;
+    }
+    sources.regions.push_back(region);
+    if (sources.mappings.empty() || sources.mappings.back() != mapping)
+      sources.mappings.push_back(mapping);
+  }
+
+  absl::StatusOr<std::shared_ptr<Fence>> CopyChunk(
+      RegionCursor& targets, RegionCursor& sources) override {
+    // Once it is mapped, a block counts as memory of this end's device.
+    return queue_->Enqueue(
+        {device_, device_,
+         targets.NextBatchFrom(sources, chunk_bytes_, *type_)});
+  }
+
+  using Mappings = std::map<uint64_t, std::shared_ptr<Mapping>>;
+  Mappings::iterator FindMapped(uint64_t id) {
+    const auto found = mappings_.find(id);
+    return found != mappings_.end() && found->second->memory != nullptr
+               ? found
+               : mappings_.end();
+  }
+
+  EventLoop& loop_;
+  const std::shared_ptr<DeviceType> type_;
+  const Device device_;
+  const size_t chunk_bytes_;
+  bool greeted_ = false;
+  std::unique_ptr<Watch> opening_;
+  std::shared_ptr<CopyQueue> queue_;
+  Mappings mappings_;
+  size_t unmapped_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Lane>> OpenMappedSender(
+    const LaneRequest& request) {
+  TPL_RETURN_IF_ERROR(CheckPassesFds(request.connection));
+  return std::make_unique<MappedSender>(request);
+}
+
+absl::StatusOr<std::unique_ptr<Lane>> OpenMappedReceiver(
+    const LaneRequest& request, size_t chunk_bytes) {
+  TPL_RETURN_IF_ERROR(CheckPassesFds(request.connection));
+  return std::make_unique<MappedReceiver>(request, chunk_bytes);
+}
+
+}  // namespace tensorpipe_like::channels

@@ -1,0 +1,132 @@
+// Lanes whose receiver reads the sender's memory. The sender offers a transfer
+// in parts, each of which says where its bytes are, and the receiver answers
+// each part once it has copied or dropped it.
+//
+// A sender that cancels takes its memory back at once. The receiver may go on
+// reading it, but the message will never be committed.
+#ifndef CHANNELS_COMMON_PULL_LANES_H_
+#define CHANNELS_COMMON_PULL_LANES_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <forward_list>
+#include <list>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "channels/common/fence_queue.h"
+#include "channels/common/jobs.h"
+#include "tensorpipe_like/layout.h"
+#include "tensorpipe_like/wire.h"
+
+namespace tensorpipe_like::channels {
+
+// A note's first number. From the sender, kPartNote has a transfer and what the
+// channel adds. From the receiver it answers the oldest part, with a reason if
+// that could not be read. Higher numbers are the channel's own.
+inline constexpr uint64_t kPartNote = 0;
+
+// How many parts may be unanswered.
+inline constexpr size_t kPartsAhead = 2;
+
+class PullSender : public Lane {
+ public:
+  void Start(const Transfer& transfer) final;
+  void Cancel(uint64_t id) final;
+  absl::Status OnNote(std::string_view note) final;
+  void Work() final;
+
+ protected:
+  explicit PullSender(LaneHost& host) : host_(host) {}
+
+  // Passes the next part of `rest`, if it can go now, and adds it to `note`.
+  // `slot` is below kPartsAhead, and no unanswered part has it.
+  virtual absl::Status DescribePart(RegionCursor& rest, size_t slot,
+                                    WireWriter& note) = 0;
+
+  virtual absl::Status OnOwnNote(uint64_t /*kind*/, WireReader& /*in*/) {
+    return MalformedNote();
+  }
+
+  // Every part has been answered, and there is nothing to send.
+  virtual void OnIdle() {}
+
+  LaneHost& host_;
+
+ private:
+  struct Job {
+    RegionCursor rest;
+    int unanswered = 0;
+  };
+
+  Jobs<Job> jobs_;
+  std::array<uint64_t, kPartsAhead> transfers_ = {};  // By slot.
+  uint64_t parts_offered_ = 0;
+  uint64_t parts_answered_ = 0;
+};
+
+class PullReceiver : public Lane {
+ public:
+  void Start(const Transfer& transfer) final;
+  void Cancel(uint64_t id) final;
+  absl::Status OnNote(std::string_view note) final;
+  void Work() final;
+
+ protected:
+  // Where a part's bytes are, and what keeps that valid.
+  struct Sources {
+    std::vector<Region> regions;
+    std::forward_list<Layout> layouts;
+    std::vector<std::shared_ptr<void>> mappings;
+  };
+
+  explicit PullReceiver(const LaneRequest& request)
+      : host_(request.host), copies_(request.loop) {}
+
+  // Reads one region, which is not empty, or rejects `in`.
+  virtual void ReadSource(WireReader& in, Sources& sources) = 0;
+
+  // Passes and copies a chunk. It gives the fence after that, or null if it is
+  // done already. An error goes to the sender, which alone knows whether it has
+  // taken the memory back.
+  virtual absl::StatusOr<std::shared_ptr<Fence>> CopyChunk(
+      RegionCursor& targets, RegionCursor& sources) = 0;
+
+  virtual absl::Status OnOwnNote(uint64_t kind, WireReader& in) = 0;
+  virtual void OnIdle() {}
+
+  // For the destructor of a lane that copies with a queue.
+  void SettleCopies() { copies_.Settle(); }
+
+  LaneHost& host_;
+
+ private:
+  struct Job {
+    RegionCursor rest;
+    size_t unoffered = 0;
+    int copies = 0;
+    bool failed = false;
+    bool cancelled = false;
+  };
+  struct Part {
+    uint64_t transfer = 0;
+    Sources sources = {};
+    RegionCursor rest = {};
+    int copies = 0;
+    std::string failure = {};
+  };
+
+  void CopySome(Part& part, Job& job);
+  void AnswerParts();
+  void FinishIfDone(uint64_t id);
+
+  Jobs<Job> jobs_;
+  std::list<Part> parts_;
+  FenceQueue copies_;
+};
+
+}  // namespace tensorpipe_like::channels
+
+#endif  // CHANNELS_COMMON_PULL_LANES_H_

@@ -1,0 +1,57 @@
+#include "tensorpipe_like/memory_file.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include <cerrno>
+#include <utility>
+
+#include "tensorpipe_like/text.h"
+
+namespace tensorpipe_like {
+namespace {
+
+constexpr int kSizeSeals = F_SEAL_SHRINK | F_SEAL_GROW;
+
+}  // namespace
+
+absl::StatusOr<UniqueFd> CreateMemoryFile(size_t bytes) {
+  // Past this limit ftruncate() would raise SIGXFSZ.
+  rlimit file_size = {};
+  if (getrlimit(RLIMIT_FSIZE, &file_size) == 0 && bytes > file_size.rlim_cur) {
+    return absl::FailedPreconditionError(
+        "RLIMIT_FSIZE is too low for shared memory");
+  }
+  UniqueFd file(
+      memfd_create("tensorpipe_like", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!file.valid()) return ErrnoError(errno, "memfd_create");
+  if (ftruncate(file.get(), static_cast<off_t>(bytes)) != 0 ||
+      fcntl(file.get(), F_ADD_SEALS, kSizeSeals) != 0) {
+    return ErrnoError(errno, "cannot size and seal shared memory");
+  }
+  return file;
+}
+
+absl::Status CheckMemoryFile(const UniqueFd& file, size_t bytes) {
+  const int seals = fcntl(file.get(), F_GET_SEALS);
+  struct stat facts = {};
+  if (seals < 0 || (seals & kSizeSeals) != kSizeSeals ||
+      fstat(file.get(), &facts) != 0 ||
+      std::cmp_not_equal(facts.st_size, bytes)) {
+    return absl::InvalidArgumentError(
+        "the peer's shared memory is not sealed, or has the wrong size");
+  }
+  // A hole punched in huge pages raises SIGBUS when none are free.
+  struct statfs system = {};
+  if (fstatfs(file.get(), &system) != 0 || system.f_type == HUGETLBFS_MAGIC) {
+    return absl::InvalidArgumentError(
+        "the peer's shared memory is not in ordinary pages");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tensorpipe_like

@@ -1,0 +1,110 @@
+// Strided tensors on back ends from outside the tree.
+#include <cstring>
+
+#include "tensorpipe_like/device_type.h"
+#include "tests/api/link.h"
+#include "tests/api/note_channel.h"
+#include "tests/support/status.h"
+#include "tests/tensor/random_views.h"
+
+namespace tensorpipe_like::test {
+namespace {
+
+// Host memory under another name, whose queue knows nothing of layouts.
+class RunByRun final : public DeviceType {
+ public:
+  explicit RunByRun(const Context& context)
+      : cpu_(OrDie(context.device_types().Find("cpu"))) {}
+
+  absl::StatusOr<std::vector<std::string>> ListDevices() override {
+    return cpu_->ListDevices();
+  }
+  absl::StatusOr<Device> Locate(const TensorView& view) override {
+    return view.device.WithIndex(0);
+  }
+  absl::StatusOr<std::shared_ptr<Fence>> Mark(Device device,
+                                              Stream stream) override {
+    return cpu_->Mark(device, stream);
+  }
+  absl::StatusOr<std::shared_ptr<void>> Allocate(Device device,
+                                                 size_t bytes) override {
+    return cpu_->Allocate(device, bytes);
+  }
+  absl::StatusOr<std::shared_ptr<void>> AllocateStaging(Device device,
+                                                        size_t bytes) override {
+    return Allocate(device, bytes);
+  }
+  absl::StatusOr<std::unique_ptr<CopyQueue>> NewCopyQueue(
+      Device /*device*/) override {
+    return std::make_unique<Queue>(cpu_);
+  }
+
+ private:
+  struct Queue final : CopyQueue {
+    explicit Queue(std::shared_ptr<DeviceType> type) : cpu(std::move(type)) {}
+
+    absl::StatusOr<std::shared_ptr<Fence>> Enqueue(
+        const CopyBatch& batch) override {
+      EXPECT_LE(batch.copies.size(), CopyBatch::kMaxCopies);
+      for (const Copy& copy : batch.copies)
+        std::memcpy(copy.to, copy.from, copy.size);
+      return cpu->Mark({}, nullptr);
+    }
+
+    const std::shared_ptr<DeviceType> cpu;
+  };
+
+  const std::shared_ptr<DeviceType> cpu_;
+};
+
+void ExpectRandomViewsToCross(const Link& link, Device from, Device to) {
+  for (uint64_t seed = 0; seed < 25; ++seed) {
+    RandomViews random(seed);
+    const DType dtype = random.AnyDType();
+    const Dims shape = random.AnyShape(seed % 2 == 0 ? 20'000 : 300);
+    const ViewPlan source = random.Source(dtype, shape);
+    const ViewPlan target = random.Target(dtype, shape);
+    std::string sent = random.Bytes(source.buffer_bytes);
+    std::string received = random.Bytes(target.buffer_bytes);
+    std::string expected = received;
+    NaiveUnpack(NaivePack(source, sent), 0, target, expected);
+
+    Message message = {.tensors = {{.view = source.In(sent.data())}}};
+    std::vector<Tensor> targets = {{.view = target.In(received.data())}};
+    message.tensors[0].view.device = from;
+    targets[0].view.device = to;
+    const Operation send = link.client.AsyncSend(message);
+    EXPECT_OK(link.server.ReceiveInto(targets));
+    EXPECT_OK(send.Wait());
+    EXPECT_EQ(Difference(received, expected), "")
+        << source.ToString() << " to " << target.ToString();
+  }
+}
+
+TEST(Strides, WorkOnADeviceThatCopiesOnlyRuns) {
+  Link link(NewContext({.eager_bytes = 4 * kKiB}));
+  for (const Context* context : {&link.client_context, &link.server_context}) {
+    ASSERT_OK(context->device_types().Register(
+        "toy", 1, std::make_shared<RunByRun>(*context)));
+  }
+  ASSERT_OK(link.Connect());
+  const Device toy = OrDie(Device::Parse("toy"));
+  ExpectRandomViewsToCross(link, toy, toy);
+  ExpectRandomViewsToCross(link, toy, Device::Cpu());
+  ExpectRandomViewsToCross(link, Device::Cpu(), toy);
+  EXPECT_GT(CarriedBytes(link.client.Describe().sent)["cuda_staged"], 0);
+}
+
+TEST(Strides, WorkOnAChannelFromOutside) {
+  Link link(NewContext({.eager_bytes = 0}));
+  for (const Context* context : {&link.client_context, &link.server_context}) {
+    ASSERT_OK(context->cpu_channels().Register(
+        "note", 1000, std::make_shared<NoteChannel>()));
+  }
+  ASSERT_OK(link.Connect());
+  ExpectRandomViewsToCross(link, {}, {});
+  EXPECT_GT(CarriedBytes(link.client.Describe().sent)["note"], 0);
+}
+
+}  // namespace
+}  // namespace tensorpipe_like::test

@@ -1,0 +1,219 @@
+// Any view goes to any view of the same dtype and shape.
+#include <algorithm>
+#include <fstream>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "tests/conformance/conformance.h"
+#include "tests/support/sanitizers.h"
+#include "tests/tensor/random_views.h"
+
+namespace tensorpipe_like::test {
+namespace {
+
+// Both sides make the same from a seed.
+struct StridedPair {
+  StridedPair(RandomViews& random, ViewPlan from, ViewPlan to)
+      : source(std::move(from)),
+        target(std::move(to)),
+        source_bytes(random.Bytes(source.buffer_bytes)),
+        target_bytes(random.Bytes(target.buffer_bytes)) {}
+
+  std::string Expected() const {
+    std::string bytes = target_bytes;
+    NaiveUnpack(NaivePack(source, source_bytes), 0, target, bytes);
+    return bytes;
+  }
+
+  ViewPlan source;
+  ViewPlan target;
+  std::string source_bytes;
+  std::string target_bytes;  // Beforehand.
+};
+using StridedPairs = std::vector<StridedPair>;
+
+StridedPairs RandomPairs(uint64_t seed) {
+  RandomViews random(seed);
+  StridedPairs pairs;
+  for (int64_t count = random.Between(1, 5); count > 0; --count) {
+    const DType dtype = random.AnyDType();
+    const Dims shape = random.AnyShape(random.OneIn(3) ? 4000 : 300);
+    ViewPlan source = random.Source(dtype, shape);
+    pairs.emplace_back(random, std::move(source), random.Target(dtype, shape));
+  }
+  return pairs;
+}
+
+// Over several chunks, whose ends split rows and elements.
+StridedPairs LargePairs() {
+  RandomViews random(1);
+  const DType odd = OpaqueDType(24);
+  const DType wide = OpaqueDType(1016);
+  const ViewPlan transposed = ViewPlan::Of(odd, {211, 233}, {1, 211});
+  const ViewPlan long_rows = ViewPlan::Of(wide, {150, 9}, {-11, 1}, 3);
+  const ViewPlan broadcast = ViewPlan::Of(wide, {150, 9}, {0, 1});
+  const ViewPlan short_runs = ViewPlan::Of(wide, {150, 9}, {1, 151});
+  StridedPairs pairs;
+  pairs.emplace_back(random, transposed,
+                     ViewPlan::Of(odd, {211, 233}, {-240, 1}));
+  pairs.emplace_back(random, ViewPlan::Of(odd, {211, 233}, {233, 1}),
+                     transposed);
+  pairs.emplace_back(random, long_rows, short_runs);
+  pairs.emplace_back(random, broadcast, long_rows);
+  return pairs;
+}
+
+Tensor Upload(const End& end, const ViewPlan& plan, const std::string& bytes) {
+  const auto buffer =
+      std::make_shared<TestBuffer>(end.memory.New(bytes.size()));
+  buffer->Write(bytes);
+  TensorView view = plan.In(buffer->data());
+  view.device = end.memory.device();
+  return {.view = view, .owner = buffer};
+}
+
+void SendPairs(const End& end, const StridedPairs& pairs) {
+  Message message;
+  for (const StridedPair& pair : pairs)
+    message.tensors.push_back(Upload(end, pair.source, pair.source_bytes));
+  ASSERT_OK(end.pipe.Send(message));
+}
+
+std::string BytesBehind(const Tensor& uploaded) {
+  return static_cast<const TestBuffer*>(uploaded.owner.get())->Read();
+}
+
+void ReceivePairs(const End& end, const StridedPairs& pairs) {
+  std::vector<Tensor> targets;
+  for (const StridedPair& pair : pairs)
+    targets.push_back(Upload(end, pair.target, pair.target_bytes));
+  ASSERT_OK(end.pipe.ReceiveInto(targets));
+  for (size_t i = 0; i < pairs.size(); ++i) {
+    EXPECT_EQ(Difference(BytesBehind(targets[i]), pairs[i].Expected()), "")
+        << pairs[i].source.ToString() << " to " << pairs[i].target.ToString();
+  }
+}
+
+constexpr uint64_t kStridedMessages =
+    kAddressSanitizer || kThreadSanitizer ? 12 : 60;
+
+TEST_P(Conformance, RandomViewsAgreeWithANaiveLoop) {
+  const auto each = [](auto move) {
+    return [move](End& end) {
+      for (uint64_t seed = 0; seed < kStridedMessages && !HasFailure();
+           ++seed) {
+        SCOPED_TRACE(seed);
+        move(end, RandomPairs(seed));
+      }
+    };
+  };
+  // So that some messages ride inline, some take the channel, and some do both.
+  Run({.eager_bytes = 2 * kKiB}, each(&SendPairs), each(&ReceivePairs));
+}
+
+TEST_P(Conformance, LargeViewsAgreeWithANaiveLoop) {
+  const StridedPairs pairs = LargePairs();
+  Run([&](End& end) { SendPairs(end, pairs); },
+      [&](End& end) { ReceivePairs(end, pairs); });
+}
+
+TEST_P(Conformance, ATargetThatOverlapsItselfIsRefusedByName) {
+  Run([](End& end) { ASSERT_OK(end.Send(kLarge, 1)); },
+      [](End& end) {
+        const TestBuffer buffer = end.memory.New(kLarge);
+        TensorView view = buffer.view();
+        view.strides = {0};
+        const absl::Status status =
+            end.pipe.ReceiveInto({{"cache", view}}).status();
+        EXPECT_CODE(status, kInvalidArgument);
+        EXPECT_CONTAINS(status, "\"cache\"");
+        EXPECT_CONTAINS(status, "overlap");
+        EXPECT_OK(end.Receive(kLarge, 1));
+      });
+}
+
+TEST_P(Conformance, NothingIsUnpackedAfterACancellation) {
+  constexpr int64_t kRows = 8192;
+  constexpr int64_t kRowBytes = 400;
+  const auto rows_of = [](const TestBuffer& buffer) {
+    TensorView view = buffer.view();
+    view.shape = {kRows, kRowBytes};
+    view.strides = {kRowBytes + 1, 1};
+    return view;
+  };
+  constexpr size_t kBytes = kRows * (kRowBytes + 1);
+  constexpr int kMoments = 5;
+  Run(
+      {.receiver_progress = Progress::kManual},
+      [&](End& end) {
+        const TestBuffer source = end.memory.New(kBytes, 1);
+        for (int i = 0; i <= kMoments; ++i)
+          ASSERT_OK(end.pipe.Send({.tensors = {{.view = rows_of(source)}}}));
+      },
+      [&](End& end) {
+        const TestBuffer spare = end.memory.New(kBytes);
+        std::vector<TestBuffer> targets;
+        for (int moment = 0; moment < kMoments; ++moment) {
+          const TestBuffer& target =
+              targets.emplace_back(end.memory.New(kBytes));
+          ASSERT_OK_AND_ASSIGN(const IncomingMessage incoming,
+                               end.pipe.ReceiveDescriptor());
+          const Operation receive =
+              incoming.AsyncReceiveInto({{.view = rows_of(target)}});
+          for (int i = 0; i < 1 << (2 * moment) && !receive.done(); ++i) {
+            ASSERT_OK(end.context.Poll());
+          }
+          receive.Cancel();
+          receive.Wait().IgnoreError();  // It may have been too late.
+          target.Fill(kReusedSeed);
+        }
+        EXPECT_OK(end.pipe.ReceiveInto({{.view = rows_of(spare)}}));
+        for (const TestBuffer& target : targets)
+          EXPECT_OK(target.Holds(kReusedSeed));
+      });
+}
+
+// What this process holds by itself: a peer's mapped memory does not count.
+size_t AnonymousBytes() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  size_t kib = 0;
+  while (status >> word && word != "RssAnon:") continue;
+  EXPECT_TRUE(status >> kib);
+  return kib * kKiB;
+}
+
+TEST_P(LongConformance, AHugeTransposeNeedsLittleMemory) {
+  constexpr int64_t kRows = 16384;
+  constexpr int64_t kColumns = 32768;
+  constexpr size_t kBytes = kRows * kColumns * sizeof(float);
+  static_assert(kBytes == 2 * kGiB);
+  if (GetParam().uses_cuda()) GTEST_SKIP() << "Its rings have a fixed size.";
+  const auto side = [](bool sends) {
+    return [sends](End& end) {
+      const TestBuffer buffer = end.memory.New(kBytes, sends ? 1 : kBlankSeed);
+      TensorView view = TensorView::Of(reinterpret_cast<float*>(buffer.data()),
+                                       {kRows, kColumns});
+      view.strides = {1, kRows};
+      end.Barrier();
+      const size_t before = AnonymousBytes();
+      const Operation move =
+          sends ? end.pipe.AsyncSend({.tensors = {{.view = view}}})
+                : end.pipe.AsyncReceiveInto({{.view = view}});
+      size_t most = before;
+      while (!move.WaitFor(absl::Milliseconds(5)))
+        most = std::max(most, AnonymousBytes());
+      EXPECT_OK(move.Wait());
+      EXPECT_OK(buffer.Holds(1));
+      EXPECT_LT(most - before, 64 * kMiB);
+      std::cout << "extra memory: " << (most - before) / kKiB << " KiB\n";
+      end.Barrier();
+    };
+  };
+  ExtendWatchdog(5);
+  Run(side(true), side(false));
+}
+
+}  // namespace
+}  // namespace tensorpipe_like::test
