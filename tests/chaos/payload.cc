@@ -49,7 +49,9 @@ absl::Status Wrong(int id, const char* what) {
 
 Memory::Memory(bool cuda)
     : context(test::OrDie(Context::Create())), cpu(context) {
-  if (cuda) gpu.emplace(context, Device::Cuda(0));
+  if (!cuda) return;
+  gpu.emplace(context, Device::Cuda(0));
+  test::AllowStaleGpuReads(true);
 }
 
 void Buffers::Fill(uint64_t seed) const {

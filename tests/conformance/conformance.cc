@@ -133,6 +133,7 @@ absl::Status End::UsedOnlyThePath() const {
 void Conformance::SetUp() {
   if (GetParam().uses_cuda()) {
     SKIP_WITHOUT_CUDA();
+    AllowStaleGpuReads(GetParam().sharing() == Sharing::kShared);
   }
 }
 

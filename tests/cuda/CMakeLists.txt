@@ -11,7 +11,7 @@ add_dependencies(simulator_test tpl_sim_cuda)
 
 # These run on a GPU too.
 tpl_add_test(cuda_test NO_MAIN
-  SOURCES fixture.cc negotiation_test.cc transfer_test.cc
+  SOURCES fixture.cc mapped_test.cc negotiation_test.cc transfer_test.cc
   LIBRARIES tpl_cuda_user_side)
 add_dependencies(cuda_test tpl_sim_cuda)
 

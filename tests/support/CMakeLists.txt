@@ -10,7 +10,7 @@ add_library(tpl_test_support STATIC
   watchdog.cc
 )
 tpl_target_defaults(tpl_test_support)
-target_link_libraries(tpl_test_support PUBLIC tensorpipe_like GTest::gtest)
+target_link_libraries(tpl_test_support PUBLIC tensorpipe_like GTest::gtest ${CMAKE_DL_LIBS})
 
 # Gigabytes go through it, in debug builds too.
 set_source_files_properties(pattern.cc PROPERTIES COMPILE_OPTIONS -O3)

@@ -1,5 +1,7 @@
 #include "tests/support/test_buffer.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <mutex>
@@ -7,6 +9,7 @@
 
 #include "tensorpipe_like/device_type.h"
 #include "tensorpipe_like/text.h"
+#include "tests/cuda/sim/control.h"
 #include "tests/support/or_die.h"
 #include "tests/support/pattern.h"
 
@@ -174,6 +177,14 @@ absl::Status CudaAvailability() {
   if (!devices.ok()) return devices.status();
   return devices->empty() ? absl::NotFoundError("there is no GPU")
                           : absl::OkStatus();
+}
+
+void AllowStaleGpuReads(bool allow) {
+  void* const driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  if (driver == nullptr) return;
+  const auto* control =
+      static_cast<const sim::Control*>(dlsym(driver, sim::kControlSymbol));
+  if (control != nullptr) control->allow_stale_reads(allow);
 }
 
 bool CudaIsRequired() {

@@ -98,6 +98,9 @@ class TestMemory {
 // OK if cuda:0 can be used, else why not. It initialises CUDA.
 absl::Status CudaAvailability();
 
+// See sim::Control. It does nothing on a real driver.
+void AllowStaleGpuReads(bool allow);
+
 // Whether TPL_TEST_REQUIRE_CUDA is set.
 bool CudaIsRequired();
 

@@ -51,6 +51,10 @@ struct Control {
   // As after a kernel's bad access: the device's queued work is dropped, and it
   // answers CUDA_ERROR_ILLEGAL_ADDRESS from then on.
   void (*fault_device)(int ordinal);
+
+  // Lets this process's reads of read-only mappings race with their owners'
+  // writes, as they do when a send from such memory is cancelled.
+  void (*allow_stale_reads)(bool allow);
 };
 
 inline constexpr char kControlSymbol[] = "tpl_sim_cuda_control";

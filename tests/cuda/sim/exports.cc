@@ -120,12 +120,18 @@ void FaultDevice(int ordinal) {
   driver.streams.DropWork(ordinal);
 }
 
+void AllowStaleReads(bool allow) {
+  Driver& driver = Driver::Instance();
+  const std::lock_guard lock(driver.mutex);
+  driver.streams.checker().allow_stale_reads = allow;
+}
+
 }  // namespace
 
 extern "C" {
 
 [[gnu::visibility("default")]] extern const Control tpl_sim_cuda_control = {
-    GetStats, Inject, HoldCopies, AwaitHeldCopy, FaultDevice};
+    GetStats, Inject, HoldCopies, AwaitHeldCopy, FaultDevice, AllowStaleReads};
 
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 [[gnu::visibility("default")]] CUresult cuGetProcAddress_v2(

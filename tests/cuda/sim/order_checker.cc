@@ -18,6 +18,12 @@ std::string Describe(const Access& access, StreamId local_stream) {
          (local ? "" : " of another process");
 }
 
+bool IsReadOnly(const Region& region) {
+  return region.kind == MemoryKind::kMapped &&
+         std::ranges::count(region.rights,
+                            CU_MEM_ACCESS_FLAGS_PROT_READWRITE) == 0;
+}
+
 }  // namespace
 
 void Timeline::ComeAfter(const Clock& clock) {
@@ -28,6 +34,9 @@ void Timeline::ComeAfter(const Clock& clock) {
 
 void OrderChecker::NoteAccess(const Timeline& timeline, const Piece& piece,
                               bool writes) {
+  unobserved_[timeline.id].push_back({timeline.epoch, piece.region});
+  ++piece.region->unobserved_accesses;
+  if (allow_stale_reads && IsReadOnly(*piece.region)) return;
   const Access access = {timeline.id, timeline.epoch, piece.offset,
                          piece.offset + piece.size, writes};
   // Adding comes first, so that of two racing processes one sees the other.
@@ -40,8 +49,6 @@ void OrderChecker::NoteAccess(const Timeline& timeline, const Piece& piece,
            ", in an allocation of " +
            std::to_string(piece.region->storage->size()) + " bytes");
   }
-  unobserved_[timeline.id].push_back({timeline.epoch, piece.region});
-  ++piece.region->unobserved_accesses;
 }
 
 Clock OrderChecker::Publish(Timeline& timeline) const {

@@ -34,6 +34,8 @@ class OrderChecker {
   // A host thread has learnt that this much is complete.
   void Observe(const Clock& clock);
 
+  bool allow_stale_reads = false;  // See Control.
+
  private:
   struct Touch {
     uint64_t epoch = 0;

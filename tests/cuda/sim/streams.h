@@ -62,6 +62,7 @@ class Streams {
   Mark MarkEnd(Stream& stream);
 
   // The host learns that the marked work is complete.
+  OrderChecker& checker() { return checker_; }
   void Observe(const Mark& mark) { checker_.Observe(mark.clock); }
 
   // Waits for all that the device's streams now hold, and gives their marks.
