@@ -97,12 +97,19 @@ target_link_libraries(tensorpipe_like
 
 if(TPL_HAVE_CUDA)
   target_sources(tensorpipe_like PRIVATE
+    cuda/copy_queue.cc
     cuda/cuda_device_type.cc
     cuda/driver.cc
+    cuda/kernel_copies.cc
+    cuda/kernels.cc
+    cuda/mappings.cc
+    cuda/peer_relay.cc
     cuda/pinned_pool.cc
     cuda/shared_memory.cc
     cuda/streams.cc)
   target_link_libraries(tensorpipe_like PRIVATE tpl_cuda_headers)
+  include(../cmake/kernel_image.cmake)
+  target_sources(tensorpipe_like PRIVATE $<TARGET_OBJECTS:tpl_kernel_image>)
 else()
   target_sources(tensorpipe_like PRIVATE cuda/cuda_left_out.cc)
 endif()

@@ -54,7 +54,8 @@ struct Copy {
 };
 
 struct CopyBatch {
-  // Each copy may cost a call on the loop, so batches should stay within this.
+  // Each copy may cost a call on the loop, so batches should stay within this,
+  // or within their queue's MaxCopies().
   static constexpr size_t kMaxCopies = 256;
 
   // One of the two is the queue's device. The other is a device of the same
@@ -71,6 +72,14 @@ struct CopyBatch {
 class CopyQueue {
  public:
   virtual ~CopyQueue() = default;
+
+  // How many copies a batch should have at most.
+  virtual size_t MaxCopies() const { return CopyBatch::kMaxCopies; }
+
+  // Gets ready for batches whose other device is `other`. It may block. If it
+  // is left out or does not succeed, plain copies still work, but Enqueue() may
+  // refuse a strided one between two devices, and then says why.
+  virtual void PrepareFor(Device /*other*/) {}
 
   // Starts the copies, without blocking, and gives the point after them. After
   // an error or an exception, none of them is still running.
@@ -104,7 +113,8 @@ class DeviceType {
   // It does not block.
   virtual bool CopiesStrided() const { return false; }
 
-  // Checks a view that is not empty, and gives its device with the index.
+  // Checks all the memory that a view spans, and gives its device with the
+  // index. The view is not empty.
   virtual absl::StatusOr<Device> Locate(const TensorView& view) = 0;
 
   // The point after the work that `stream` now holds.

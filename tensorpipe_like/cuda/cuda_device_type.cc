@@ -5,7 +5,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tensorpipe_like/cuda/copy_queue.h"
 #include "tensorpipe_like/cuda/device_guard.h"
+#include "tensorpipe_like/cuda/kernels.h"
+#include "tensorpipe_like/cuda/mappings.h"
 #include "tensorpipe_like/cuda/missing_cuda.h"
 #include "tensorpipe_like/cuda/pinned_pool.h"
 #include "tensorpipe_like/cuda/shared_memory.h"
@@ -17,6 +20,9 @@ namespace {
 
 // It comes in units of 2 MiB, so less would mostly be wasted.
 constexpr size_t kLeastSharedGpuBytes = size_t{1} << 20;
+
+// A GPU maps memory in pages of this size, so the two ends tell all.
+constexpr size_t kMaxBytesWithoutHole = size_t{2} << 20;
 
 struct PointerFacts {
   bool on_gpu() const {
@@ -62,27 +68,14 @@ class LoadedCuda final : public CudaDeviceType {
     return names;
   }
 
+  bool CopiesStrided() const override { return Kernels::AreBuiltIn(); }
+
   absl::StatusOr<Device> Locate(const TensorView& view) override {
     TPL_RETURN_IF_ERROR(driver_->Start().status());
-    const CUdeviceptr first = ToDevicePointer(view.data);
-    TPL_ASSIGN_OR_RETURN(const PointerFacts facts, Inspect(*driver_, first));
-    if (!facts.on_gpu()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("its device is ", view.device.ToString(),
-                       ", but its data is not CUDA device memory"));
-    }
-    TPL_ASSIGN_OR_RETURN(const PointerFacts last,
-                         Inspect(*driver_, first + view.byte_size() - 1));
-    if (!last.on_gpu()) {
-      return absl::InvalidArgumentError(
-          "it runs past the end of its CUDA memory");
-    }
-    const Device owner = Device::Cuda(facts.ordinal);
-    if (!view.device.index().has_value()) return owner;
-    if (view.device == owner || facts.managed != 0) return view.device;
-    return absl::InvalidArgumentError(
-        absl::StrCat("its device is ", view.device.ToString(),
-                     ", but its data is on ", owner.ToString()));
+    TPL_ASSIGN_OR_RETURN(const Device device, FindDevice(view));
+    TPL_ASSIGN_OR_RETURN(const Layout layout, Layout::Of(view));
+    TPL_RETURN_IF_ERROR(CheckSpan(device, view.data, layout));
+    return device;
   }
 
   absl::StatusOr<std::shared_ptr<Fence>> Mark(Device device,
@@ -115,7 +108,7 @@ class LoadedCuda final : public CudaDeviceType {
   absl::StatusOr<std::unique_ptr<CopyQueue>> NewCopyQueue(
       Device device) override {
     TPL_ASSIGN_OR_RETURN(const Gpu gpu, driver_->Open(device));
-    return NewCopyStream(gpu);
+    return NewGpuCopyQueue(gpu, kernels_, pinned_);
   }
 
   absl::StatusOr<SharedMemory> Export(Device device, size_t bytes) override {
@@ -139,7 +132,50 @@ class LoadedCuda final : public CudaDeviceType {
   }
 
  private:
+  absl::StatusOr<Device> FindDevice(const TensorView& view) const {
+    TPL_ASSIGN_OR_RETURN(const PointerFacts facts,
+                         Inspect(*driver_, ToDevicePointer(view.data)));
+    if (!facts.on_gpu()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("its device is ", view.device.ToString(),
+                       ", but its data is not CUDA device memory"));
+    }
+    const Device owner = Device::Cuda(facts.ordinal);
+    if (!view.device.index().has_value()) return owner;
+    if (view.device == owner || facts.managed != 0) return view.device;
+    return absl::InvalidArgumentError(
+        absl::StrCat("its device is ", view.device.ToString(),
+                     ", but its data is on ", owner.ToString()));
+  }
+
+  absl::Status CheckSpan(Device device, const void* data,
+                         const Layout& layout) const {
+    const AddressRange span = AddressRange::Of(data, layout);
+    if (layout.span_begin() < 0) {
+      TPL_ASSIGN_OR_RETURN(const PointerFacts first,
+                           Inspect(*driver_, span.begin));
+      if (!first.on_gpu()) {
+        return absl::InvalidArgumentError(
+            "its strides reach below the start of its CUDA memory");
+      }
+    }
+    TPL_ASSIGN_OR_RETURN(const PointerFacts last,
+                         Inspect(*driver_, span.end - 1));
+    bool mapped = last.on_gpu();
+    if (mapped &&
+        (!layout.contiguous() || layout.size() > kMaxBytesWithoutHole)) {
+      TPL_ASSIGN_OR_RETURN(const Gpu gpu, driver_->Open(device));
+      const DeviceGuard guard(gpu);
+      TPL_RETURN_IF_ERROR(guard.status());
+      TPL_ASSIGN_OR_RETURN(mapped, IsMapped(*driver_, span));
+    }
+    if (mapped) return absl::OkStatus();
+    return absl::InvalidArgumentError(
+        "it runs past the end of its CUDA memory");
+  }
+
   const std::shared_ptr<Driver> driver_;
+  const std::shared_ptr<KernelCache> kernels_ = std::make_shared<KernelCache>();
   const std::shared_ptr<PinnedPool> pinned_ = std::make_shared<PinnedPool>();
 };
 

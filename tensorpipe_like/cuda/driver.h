@@ -22,6 +22,7 @@
   F(DeviceGetName)                \
   F(DevicePrimaryCtxRelease)      \
   F(DevicePrimaryCtxRetain)       \
+  F(DriverGetVersion)             \
   F(EventCreate)                  \
   F(EventDestroy)                 \
   F(EventQuery)                   \
@@ -29,6 +30,7 @@
   F(GetErrorName)                 \
   F(GetErrorString)               \
   F(Init)                         \
+  F(LaunchKernel)                 \
   F(MemAddressFree)               \
   F(MemAddressReserve)            \
   F(MemAlloc)                     \
@@ -36,6 +38,7 @@
   F(MemExportToShareableHandle)   \
   F(MemFree)                      \
   F(MemFreeHost)                  \
+  F(MemGetAddressRange)           \
   F(MemGetAllocationGranularity)  \
   F(MemHostAlloc)                 \
   F(MemImportFromShareableHandle) \
@@ -45,11 +48,16 @@
   F(MemUnmap)                     \
   F(MemcpyAsync)                  \
   F(MemcpyPeerAsync)              \
+  F(ModuleGetFunction)            \
+  F(ModuleLoadData)               \
+  F(ModuleUnload)                 \
+  F(PointerGetAttribute)          \
   F(PointerGetAttributes)         \
   F(StreamCreate)                 \
   F(StreamDestroy)                \
   F(StreamIsCapturing)            \
   F(StreamSynchronize)            \
+  F(StreamWaitEvent)              \
   F(ThreadExchangeStreamCaptureMode)
 
 // Calls a function of `driver`, and gives a status that names it.

@@ -1,8 +1,9 @@
-// CUDA's events and streams, as fences and copy queues.
+// CUDA's events and streams.
 #ifndef TENSORPIPE_LIKE_CUDA_STREAMS_H_
 #define TENSORPIPE_LIKE_CUDA_STREAMS_H_
 
 #include <memory>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "tensorpipe_like/cuda/driver.h"
@@ -10,12 +11,59 @@
 
 namespace tensorpipe_like::cuda {
 
+class Event final : public Fence {
+ public:
+  // `gpu` is current.
+  static absl::StatusOr<std::shared_ptr<Event>> Record(const Gpu& gpu,
+                                                       CUstream stream);
+
+  Event(Gpu gpu, CUevent event) : gpu_(std::move(gpu)), event_(event) {}
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+  ~Event() override;
+
+  CUevent handle() const { return event_; }
+
+  absl::StatusOr<bool> Reached() override;
+
+ private:
+  const Gpu gpu_;
+  CUevent event_;
+};
+
+// A stream that is ordered with no other, not even the legacy one. Its methods
+// make its GPU current themselves.
+class OwnStream {
+ public:
+  static absl::StatusOr<OwnStream> Create(const Gpu& gpu);
+
+  OwnStream(OwnStream&& other) noexcept
+      : gpu_(std::move(other.gpu_)),
+        stream_(std::exchange(other.stream_, nullptr)) {}
+  ~OwnStream();
+
+  const Gpu& gpu() const { return gpu_; }
+  CUstream handle() const { return stream_; }
+
+  // The point after the work that it now holds.
+  absl::StatusOr<std::shared_ptr<Event>> Mark() const;
+
+  // Its later work comes after `event`, which may be destroyed at once.
+  absl::Status ComeAfter(const Event& event) const;
+
+  // Blocks until its work has ended, well or not.
+  void Settle() const;
+
+ private:
+  OwnStream(Gpu gpu, CUstream stream) : gpu_(std::move(gpu)), stream_(stream) {}
+
+  Gpu gpu_;
+  CUstream stream_;
+};
+
 // The point after the work that the program's `stream` now holds.
 absl::StatusOr<std::shared_ptr<Fence>> MarkStream(const Gpu& gpu,
                                                   CUstream stream);
-
-// A stream that is ordered with no other, not even the legacy one.
-absl::StatusOr<std::unique_ptr<CopyQueue>> NewCopyStream(const Gpu& gpu);
 
 }  // namespace tensorpipe_like::cuda
 

@@ -126,9 +126,14 @@ size_t Layout::ChunkBytes(size_t least, size_t most) const {
     step_bytes *= axis.size;
   }
   if (row_bytes > most) return most;
+  // Chunks that end with a cache line keep the next one's accesses aligned.
+  const size_t rows_in_line = std::max<size_t>(64 / closest, 1);
+  const size_t group = most / row_bytes >= rows_in_line ? rows_in_line : 1;
   const size_t rows =
       std::max(kVisitBytes / closest, (least - 1) / row_bytes + 1);
-  return std::max(least, std::min(rows, most / row_bytes) * row_bytes);
+  const size_t groups =
+      std::min((rows - 1) / group + 1, most / row_bytes / group);
+  return std::max(least, groups * group * row_bytes);
 }
 
 RunCursor::RunCursor(const Layout* layout, size_t offset, size_t size)

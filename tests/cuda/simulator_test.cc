@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdlib>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <thread>
@@ -14,6 +15,7 @@
 #include "gtest/gtest.h"
 #include "tensorpipe_like/unique_fd.h"
 #include "tests/cuda/new_process.h"
+#include "tests/cuda/sim/test_kernel.h"
 #include "tests/cuda/user_side.h"
 #include "tests/support/pattern.h"
 #include "tests/support/status.h"
@@ -434,6 +436,152 @@ TEST_F(SimulatorTest, AQueryBreaksACaptureUnlessItsThreadIsRelaxed) {
   EXPECT_EQ(capture_during_query(CU_STREAM_CAPTURE_MODE_GLOBAL),
             CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
 }
+
+// Kernels.
+
+constexpr size_t kReversedBytes = sim::kReverseThreads * sizeof(uint32_t);
+
+class ReverseKernel {
+ public:
+  struct Shape {
+    unsigned blocks = 1;
+    unsigned threads = sim::kReverseThreads;
+    unsigned shared_bytes = kReversedBytes;
+    size_t parameter_bytes = sizeof(sim::ReverseParameter);
+  };
+
+  explicit ReverseKernel(const Gpu& gpu) : gpu_(gpu) {
+    const OnGpu guard(gpu_);
+    CU_OR_DIE(ModuleLoadData, &module_, &sim::kFatbinMagic);
+    CU_OR_DIE(ModuleGetFunction, &function_, module_, sim::kReverseKernel);
+  }
+  ~ReverseKernel() { Unload(); }
+
+  void Unload() {
+    const OnGpu guard(gpu_);
+    if (module_ != nullptr) CU_OR_DIE(ModuleUnload, module_);
+    module_ = nullptr;
+  }
+
+  CUresult Launch(const GpuStream& stream,
+                  sim::ReverseParameter parameter) const {
+    return Launch(stream, parameter, Shape());
+  }
+  CUresult Launch(const GpuStream& stream, sim::ReverseParameter parameter,
+                  Shape shape) const {
+    const OnGpu guard(stream.gpu());
+    void* extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, &parameter,
+                     CU_LAUNCH_PARAM_BUFFER_SIZE, &shape.parameter_bytes,
+                     CU_LAUNCH_PARAM_END};
+    return CU(LaunchKernel, function_, shape.blocks, 1, 1, shape.threads, 1, 1,
+              shape.shared_bytes, stream.handle(), nullptr, extra);
+  }
+
+ private:
+  const Gpu& gpu_;
+  CUmodule module_ = nullptr;
+  CUfunction function_ = nullptr;
+};
+
+TEST_F(SimulatorTest, RunsAKernelLateAndCatchesItsMisuseOfSharedMemory) {
+  using Mistake = sim::ReverseParameter::Mistake;
+  const Gpu gpu(0);
+  const GpuStream stream(gpu);
+  const ReverseKernel kernel(gpu);
+  const auto memory = AllocateOn(gpu, kReversedBytes, MemoryKind::kPinned);
+  const CUdeviceptr words = AddressOf(memory.get());
+  auto* const first = static_cast<uint32_t*>(memory.get());
+  Stall stall(stream);
+  ASSERT_EQ(kernel.Launch(stream, {words, words}), CUDA_SUCCESS);
+  std::iota(first, first + sim::kReverseThreads, 0);
+  stall.Release();
+  stream.Synchronize();
+  for (uint32_t i = 0; i < sim::kReverseThreads; ++i) {
+    ASSERT_EQ(first[i], sim::kReverseThreads - 1 - i);
+  }
+
+  EXPECT_REPORT(kernel.Launch(stream, {words, words, Mistake::kNoBarrier}),
+                "missing barrier");
+  EXPECT_REPORT(kernel.Launch(stream, {words, words, Mistake::kEarlyExit}),
+                "divergent barrier");
+  EXPECT_REPORT(kernel.Launch(stream, {words, words, Mistake::kNoSharedStore}),
+                "uninitialised read");
+  EXPECT_REPORT(kernel.Launch(stream, {words, words},
+                              {.shared_bytes = kReversedBytes - 1}),
+                "out of bounds.*shared memory");
+}
+
+TEST_F(SimulatorTest, CatchesAKernelsBadAddresses) {
+  const Gpu gpu(0);
+  const Gpu peer(1);
+  const GpuStream stream(gpu);
+  const ReverseKernel kernel(gpu);
+  const GpuBuffer own(gpu, kReversedBytes, 1);
+  const GpuBuffer far(peer, kReversedBytes, 2);
+  const GpuBuffer pooled(peer, kReversedBytes, 3, MemoryKind::kPool);
+  const CUdeviceptr words = own.address();
+  uint32_t pageable[sim::kReverseThreads] = {};
+  EXPECT_REPORT(kernel.Launch(stream, {words + 4, words}),
+                "out of bounds.*writes");
+  EXPECT_REPORT(kernel.Launch(stream, {words, AddressOf(pageable)}),
+                "out of bounds.*reads");
+  EXPECT_REPORT(kernel.Launch(stream, {words, words + 2}), "misaligned");
+  EXPECT_REPORT(kernel.Launch(stream, {words, far.address()}),
+                "no access rights");
+  {
+    const OnGpu guard(gpu);
+    CU_OR_DIE(CtxEnablePeerAccess, peer.context(), 0);
+  }
+  EXPECT_EQ(kernel.Launch(stream, {words, far.address()}), CUDA_SUCCESS);
+  EXPECT_REPORT(kernel.Launch(stream, {words, pooled.address()}),
+                "no access rights");
+  stream.Synchronize();
+}
+
+TEST_F(SimulatorTest, OrdersAKernelByTheBytesThatItTouches) {
+  const Gpu gpu(0);
+  const GpuStream stream(gpu);
+  const GpuStream other(gpu);
+  const ReverseKernel kernel(gpu);
+  const GpuBuffer buffer(gpu, kSize, 1);
+  const CUdeviceptr to = buffer.address() + 1028;
+  ASSERT_EQ(kernel.Launch(stream, {to, buffer.address()}), CUDA_SUCCESS);
+  Zero(to - 1, 1, other);
+  Zero(to + kReversedBytes, 1, other);
+  EXPECT_REPORT(Zero(to + kReversedBytes - 1, 1, other),
+                "unordered access: a write .* for a write");
+  EXPECT_REPORT(Zero(buffer.address(), 1, other),
+                "unordered access: a write .* for a read");
+  stream.Synchronize();
+  other.Synchronize();
+}
+
+TEST_F(SimulatorTest, ChecksALaunchAndItsModule) {
+  const Gpu gpu(0);
+  const Gpu other(1);
+  const GpuStream stream(gpu);
+  ReverseKernel kernel(gpu);
+  const GpuBuffer buffer(gpu, kSize, 1);
+  const sim::ReverseParameter job = {buffer.address(), buffer.address()};
+  for (const ReverseKernel::Shape& shape :
+       {ReverseKernel::Shape{.blocks = 0},
+        {.blocks = 1U << 31},
+        {.threads = sim::kReverseThreads + 1},
+        {.shared_bytes = 49 << 10},
+        {.parameter_bytes = 16}}) {
+    EXPECT_EQ(kernel.Launch(stream, job, shape), CUDA_ERROR_INVALID_VALUE);
+  }
+  EXPECT_EQ(kernel.Launch(GpuStream(other), job), CUDA_ERROR_INVALID_HANDLE);
+  {
+    const Stall stall(stream);
+    ASSERT_EQ(kernel.Launch(stream, job), CUDA_SUCCESS);
+    EXPECT_REPORT(kernel.Unload(), "early free");
+  }
+  kernel.Unload();
+  EXPECT_REPORT(kernel.Launch(stream, job), "stale");
+}
+
+// Injected failures.
 
 TEST_F(SimulatorTest, FailsTheCallsThatItIsToldTo) {
   ASSERT_EQ(GpuCount(), 2);

@@ -1,5 +1,7 @@
 // The CPU's strided copies against a naive element loop. Whole buffers are
 // compared, so the random bytes in the gaps are canaries.
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
 #include <string>
@@ -8,6 +10,7 @@
 #include "tensorpipe_like/strided_copy.h"
 #include "tensorpipe_like/tensor/cpu_copy.h"
 #include "tensorpipe_like/tensor/cpu_device_type.h"
+#include "tensorpipe_like/tensor/indexer.h"
 #include "tensorpipe_like/tensor/strided_iterator.h"
 #include "tests/support/or_die.h"
 #include "tests/support/status.h"
@@ -159,6 +162,62 @@ TEST(StridedCopy, TheCpuQueueCopiesAViewOntoItselfAndTransposes) {
   EXPECT_OK(queue->Enqueue({{}, {}, {onto_itself}}));
   EXPECT_OK(queue->Enqueue({{}, {}, {pack}}));
   EXPECT_EQ(target, "abcdef");
+}
+
+TEST(StridedCopy, TakesOffsetsBeyond32Bits) {
+  constexpr int64_t kPitch = (int64_t{1} << 28) + 1;
+  constexpr size_t kSpan = 32 * kPitch;
+  void* const memory = mmap(nullptr, kSpan, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  ASSERT_NE(memory, MAP_FAILED);
+  char* const last_row = static_cast<char*>(memory) + 31 * kPitch;
+  const std::string bytes = RandomViews(4).Bytes(32 * 32);
+  const Layout transposed =
+      OrDie(Layout::Of({.shape = {32, 32}, .strides = {1, -kPitch}}));
+  CopyOnCpu({last_row, bytes.data(), bytes.size(), &transposed});
+  EXPECT_EQ(last_row[2 - 30 * kPitch], bytes[2 * 32 + 30]);
+
+  // The last row, over and over, ends this tensor of a terabyte.
+  const Layout broadcast =
+      OrDie(Layout::Of({.shape = {int64_t{1} << 35, 32}, .strides = {0, 1}}));
+  std::string end(40, 0);
+  CopyOnCpu({end.data(), last_row, 40, nullptr, &broadcast, 0,
+             broadcast.size() - 40});
+  EXPECT_EQ(end, std::string(last_row + 24, 8) + std::string(last_row, 32));
+  munmap(memory, kSpan);
+}
+
+TEST(StridedIterator, DividesExactlyBelow31Bits) {
+  RandomViews random(5);
+  const auto any = [&random] {
+    const int64_t most = (int64_t{1} << random.Between(1, 31)) - 1;
+    return random.OneIn(2)
+               ? most
+               : std::min<int64_t>(random.Between(1, most) + random.OneIn(2),
+                                   INT32_MAX);
+  };
+  for (int round = 0; round < 20'000; ++round) {
+    const uint32_t divisor = any();
+    for (const uint32_t number :
+         {0U, divisor - 1, divisor, static_cast<uint32_t>(any())}) {
+      uint32_t quotient = number;
+      ASSERT_EQ(strided::Divider::By(divisor).Split(quotient),
+                number % divisor);
+      ASSERT_EQ(quotient, number / divisor);
+    }
+  }
+}
+
+TEST(StridedIterator, KeepsBoxesWithinALimit) {
+  const Layout layout =
+      OrDie(Layout::Of({.shape = {10, 10}, .strides = {1, 10}}));
+  char memory[2][100] = {};
+  std::vector<int64_t> sizes;
+  for (strided::Iterator boxes({memory[0], memory[1], 100, &layout}, 45);
+       !boxes.done();) {
+    sizes.push_back(boxes.Next().bytes());
+  }
+  EXPECT_EQ(sizes, (std::vector<int64_t>{40, 40, 20}));
 }
 
 TEST(StridedIterator, ReordersFlipsAndMergesAxes) {

@@ -178,6 +178,7 @@ TEST(Layout, WantsChunksOfWholeRowsForATranspose) {
   EXPECT_EQ(chunk({4096, 256}, {4096, 1}), kLeast);
   EXPECT_EQ(chunk({4096, 4096}, {1, 4096}), kMost);
   EXPECT_EQ(chunk({4096, 3000}, {1, 4096}), 64 * 12'000);
+  EXPECT_EQ(chunk({4096, 5000}, {1, 4096}), 48 * 20'000);
   EXPECT_EQ(chunk({4096, 100}, {1, 4096}), 656 * 400);
   EXPECT_EQ(chunk({4096, 1 << 20}, {1, 4096}), kMost);
 }

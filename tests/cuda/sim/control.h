@@ -22,10 +22,15 @@ struct Stats {
   uint64_t device_synchronizations = 0;
   uint64_t blocking_frees = 0;
   uint64_t pageable_copies = 0;
+  uint64_t code_loads = 0;  // Of modules, and of their kernels.
+
+  uint64_t engine_copies = 0;
+  uint64_t kernel_launches = 0;
 
   uint64_t injected_failures = 0;
 
-  // Allocations, handles, mappings, reservations, streams, events and graphs.
+  // Allocations, handles, mappings, reservations, streams, events, graphs and
+  // modules.
   uint64_t live_objects = 0;
 };
 
@@ -42,7 +47,7 @@ struct Control {
   // Replaces what was set for that function. A count of zero clears it.
   void (*inject)(const Failure& failure);
 
-  // While held, no stream of this process starts a copy.
+  // While held, no stream of this process starts a copy or a kernel.
   void (*hold_copies)(bool hold);
 
   // Blocks until a stream of this process stands at a held copy.

@@ -55,19 +55,6 @@ CUresult Resolve(const Driver& driver, size_t size, int device, bool writes,
   return operand.pieces.empty() ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }
 
-// A real driver checks a copy's pointers against the current context, whatever
-// the stream's is, so the result of a missing guard depends on the allocator.
-CUresult FindGuardedStream(Driver& driver, CUstream handle,
-                           std::shared_ptr<Stream>& stream) {
-  SIM_RETURN_IF_ERROR(driver.FindStream(handle, stream));
-  if (ThisThread().current() != &driver.contexts[stream->device]) {
-    ReportInCall("missing guard: the stream belongs to device " +
-                 std::to_string(stream->device) +
-                 ", whose context is not current");
-  }
-  return CUDA_SUCCESS;
-}
-
 CUresult SubmitCopy(Driver& driver, Stream& stream, Operand to, int to_device,
                     Operand from, int from_device, size_t size) {
   if (size == 0) return CUDA_SUCCESS;
@@ -77,6 +64,7 @@ CUresult SubmitCopy(Driver& driver, Stream& stream, Operand to, int to_device,
   if (to.address < from.address + size && from.address < to.address + size) {
     ReportInCall("the source and the target overlap");
   }
+  ++driver.stats.engine_copies;
   auto run = [to, from, size] {
     for (size_t done = 0; done < size;) {
       const std::span<char> target = to.RunAt(done, size - done);
@@ -101,7 +89,7 @@ CUresult SubmitCopy(Driver& driver, Stream& stream, Operand to, int to_device,
 CUresult MemcpyAsync(Driver& driver, CUdeviceptr to, CUdeviceptr from,
                      size_t size, CUstream handle) {
   std::shared_ptr<Stream> stream;
-  SIM_RETURN_IF_ERROR(FindGuardedStream(driver, handle, stream));
+  SIM_RETURN_IF_ERROR(driver.FindGuardedStream(handle, stream));
   return SubmitCopy(driver, *stream, {to}, stream->device, {from},
                     stream->device, size);
 }
@@ -111,7 +99,7 @@ CUresult MemcpyPeerAsync(Driver& driver, CUdeviceptr to, CUcontext to_handle,
                          CUdeviceptr from, CUcontext from_handle, size_t size,
                          CUstream handle) {
   std::shared_ptr<Stream> stream;
-  SIM_RETURN_IF_ERROR(FindGuardedStream(driver, handle, stream));
+  SIM_RETURN_IF_ERROR(driver.FindGuardedStream(handle, stream));
   const Context* to_context = driver.FindContext(to_handle);
   const Context* from_context = driver.FindContext(from_handle);
   if (to_context == nullptr || from_context == nullptr) {
@@ -132,7 +120,7 @@ CUresult MemcpyPeerAsync(Driver& driver, CUdeviceptr to, CUcontext to_handle,
 CUresult MemsetD8Async(Driver& driver, CUdeviceptr address, unsigned char value,
                        size_t size, CUstream handle) {
   std::shared_ptr<Stream> stream;
-  SIM_RETURN_IF_ERROR(FindGuardedStream(driver, handle, stream));
+  SIM_RETURN_IF_ERROR(driver.FindGuardedStream(handle, stream));
   if (size == 0) return CUDA_SUCCESS;
   Operand to = {address};
   SIM_RETURN_IF_ERROR(

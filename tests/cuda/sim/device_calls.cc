@@ -89,6 +89,8 @@ CUresult DevicePrimaryCtxRelease(Driver& driver, CUdevice device) {
     // A GPU would now destroy them under their owners' feet.
     driver.ReportLiveObjects(device, "at the last release of a context");
     driver.stats.devices_now_retained &= ~(1U << device);
+    context.peers.reset();
+    for (Context& other : driver.contexts) other.peers.reset(device);
   }
   return CUDA_SUCCESS;
 }
@@ -128,6 +130,21 @@ CUresult CtxGetCurrent(Driver& /*driver*/, CUcontext* handle) {
   return CUDA_SUCCESS;
 }
 
+CUresult CtxEnablePeerAccess(Driver& driver, CUcontext handle, unsigned flags) {
+  Context* context = nullptr;
+  SIM_RETURN_IF_ERROR(driver.CurrentContext(context));
+  const Context* peer = driver.FindContext(handle);
+  if (peer == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  if (flags != 0) return CUDA_ERROR_INVALID_VALUE;
+  if (!driver.machine.CanAccessPeer(context->device, peer->device)) {
+    return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+  }
+  if (context->peers[peer->device])
+    return CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+  context->peers.set(peer->device);
+  return CUDA_SUCCESS;
+}
+
 CUresult CtxSynchronize(Driver& driver) {
   Context* context = nullptr;
   SIM_RETURN_IF_ERROR(driver.CurrentContext(context));
@@ -156,6 +173,7 @@ std::vector<EntryPoint> DeviceEntryPoints() {
       SIM_ENTRY_POINT(CtxPushCurrent),
       SIM_ENTRY_POINT(CtxPopCurrent),
       SIM_ENTRY_POINT(CtxGetCurrent),
+      SIM_ENTRY_POINT(CtxEnablePeerAccess),
       SIM_ENTRY_POINT(CtxSynchronize),
   };
 }

@@ -100,6 +100,19 @@ CUresult Driver::FindStream(CUstream handle, std::shared_ptr<Stream>& stream) {
   return CUDA_SUCCESS;
 }
 
+// A real driver checks a copy's pointers against the current context, whatever
+// the stream's is, so the result of a missing guard depends on the allocator.
+CUresult Driver::FindGuardedStream(CUstream handle,
+                                   std::shared_ptr<Stream>& stream) {
+  SIM_RETURN_IF_ERROR(FindStream(handle, stream));
+  if (ThisThread().current() != &contexts[stream->device]) {
+    ReportInCall("missing guard: the stream belongs to device " +
+                 std::to_string(stream->device) +
+                 ", whose context is not current");
+  }
+  return CUDA_SUCCESS;
+}
+
 Context* Driver::FindContext(CUcontext handle) {
   for (Context& context : contexts) {
     if (handle == reinterpret_cast<CUcontext>(&context)) {
@@ -137,6 +150,9 @@ std::map<std::string, size_t> Driver::LiveObjects(
   }
   for (const auto& entry : events.objects()) {
     count("event", entry.second.device);
+  }
+  for (const auto& entry : modules.objects()) {
+    count("module", entry.second.device);
   }
   if (!device) {
     counts["VMM handle"] = vmm_allocations.objects().size();

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <atomic>
+#include <bitset>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -15,6 +16,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "tests/cuda/sim/address_space.h"
 #include "tests/cuda/sim/control.h"
@@ -36,6 +38,7 @@ struct Context {
   int device = 0;
   int references = 0;
   CUresult sticky_error = CUDA_SUCCESS;
+  std::bitset<Machine::kMaxBoards> peers = {};  // Whose memory it has enabled.
   std::shared_ptr<Stream> legacy_stream = {};
   std::map<uint64_t, std::shared_ptr<Stream>> per_thread_streams = {};
 };
@@ -53,6 +56,19 @@ struct VmmAllocation {
 };
 
 struct Graph {};
+
+struct KernelProgram;
+
+struct Module {
+  int device = 0;
+  std::vector<CUfunction> functions = {};
+  std::map<StreamId, Position> last_launches = {};
+};
+
+struct LoadedKernel {
+  const KernelProgram* program = nullptr;
+  CUmodule module = nullptr;
+};
 
 // It needs no destructor, so it is still there for calls made during exit().
 struct ThreadState {
@@ -110,6 +126,9 @@ struct Driver {
   CUresult CurrentContext(Context*& context);
   CUresult FindStream(CUstream handle, std::shared_ptr<Stream>& stream);
 
+  // For copies and launches, which need the stream's context to be current.
+  CUresult FindGuardedStream(CUstream handle, std::shared_ptr<Stream>& stream);
+
   // Null for a handle that is not a retained context.
   Context* FindContext(CUcontext handle);
 
@@ -153,6 +172,9 @@ struct Driver {
   HandleTable<CUstream, std::shared_ptr<Stream>> created_streams;
   HandleTable<CUevent, Event> events;
   HandleTable<CUgraph, Graph> graphs;
+
+  HandleTable<CUmodule, Module> modules;
+  HandleTable<CUfunction, LoadedKernel> functions;
 
   Stats stats;
   std::map<std::string, Failure, std::less<>> failures;

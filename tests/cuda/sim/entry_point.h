@@ -54,6 +54,7 @@ std::vector<EntryPoint> MemoryEntryPoints();
 std::vector<EntryPoint> VmmEntryPoints();
 std::vector<EntryPoint> StreamEntryPoints();
 std::vector<EntryPoint> CopyEntryPoints();
+std::vector<EntryPoint> KernelEntryPoints();
 
 }  // namespace tensorpipe_like::sim
 

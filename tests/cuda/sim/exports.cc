@@ -25,11 +25,14 @@ constexpr ErrorText kErrorTexts[] = {
     SIM_ERROR(ERROR_STUB_LIBRARY, "the driver is a stub"),
     SIM_ERROR(ERROR_NO_DEVICE, "there is no device"),
     SIM_ERROR(ERROR_INVALID_DEVICE, "invalid device ordinal"),
+    SIM_ERROR(ERROR_INVALID_IMAGE, "invalid kernel image"),
     SIM_ERROR(ERROR_INVALID_CONTEXT, "invalid device context"),
     SIM_ERROR(ERROR_MAP_FAILED, "mapping failed"),
+    SIM_ERROR(ERROR_NO_BINARY_FOR_GPU, "no kernel image suits the device"),
     SIM_ERROR(ERROR_OPERATING_SYSTEM, "a system call failed"),
     SIM_ERROR(ERROR_INVALID_HANDLE, "invalid resource handle"),
     SIM_ERROR(ERROR_ILLEGAL_STATE, "not possible in the present state"),
+    SIM_ERROR(ERROR_NOT_FOUND, "not found"),
     SIM_ERROR(ERROR_NOT_READY, "device not ready"),
     SIM_ERROR(ERROR_ILLEGAL_ADDRESS, "an illegal memory access occurred"),
     SIM_ERROR(ERROR_CONTEXT_IS_DESTROYED, "the context is destroyed"),
@@ -71,7 +74,7 @@ void* FindEntryPoint(std::string_view name) {
     };
     for (const auto& group :
          {DeviceEntryPoints(), MemoryEntryPoints(), VmmEntryPoints(),
-          StreamEntryPoints(), CopyEntryPoints()}) {
+          StreamEntryPoints(), CopyEntryPoints(), KernelEntryPoints()}) {
       all->insert(all->end(), group.begin(), group.end());
     }
     return all.release();

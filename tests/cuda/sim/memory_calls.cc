@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "tests/cuda/sim/entry_point.h"
+#include "tests/cuda/sim/kernel_memory.h"
 
 namespace tensorpipe_like::sim {
 namespace {
@@ -152,14 +153,55 @@ CUresult PointerGetAttributes(Driver& driver, unsigned count,
   return CUDA_SUCCESS;
 }
 
+// Only those that depend on the current context.
+CUresult PointerGetAttribute(Driver& driver, void* value,
+                             CUpointer_attribute attribute,
+                             CUdeviceptr address) {
+  Context* context = nullptr;
+  SIM_RETURN_IF_ERROR(driver.CurrentContext(context));
+  const std::shared_ptr<Region> region = driver.memory.Find(address);
+  if (region == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  const unsigned rights = KernelRights(driver, *region, context->device);
+  switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
+      std::memcpy(value, &rights, sizeof(rights));
+      return CUDA_SUCCESS;
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+      if (rights == 0) return CUDA_ERROR_INVALID_VALUE;
+      std::memcpy(value, &address, sizeof(address));
+      return CUDA_SUCCESS;
+    default:
+      ReportInCall("attribute " + std::to_string(attribute) +
+                   " is not simulated");
+  }
+}
+
+// Of VMM memory it gives the one mapping, and not the reservation.
+CUresult MemGetAddressRange(Driver& driver, CUdeviceptr* base, size_t* size,
+                            CUdeviceptr address) {
+  Context* context = nullptr;
+  SIM_RETURN_IF_ERROR(driver.CurrentContext(context));
+  const std::shared_ptr<Region> region = driver.memory.Find(address);
+  if (region == nullptr) return CUDA_ERROR_NOT_FOUND;
+  if (base != nullptr) *base = region->address;
+  if (size != nullptr) *size = region->storage->size();
+  return CUDA_SUCCESS;
+}
+
 }  // namespace
 
 std::vector<EntryPoint> MemoryEntryPoints() {
   return {
-      SIM_ENTRY_POINT(MemAlloc),     SIM_ENTRY_POINT(MemAllocManaged),
-      SIM_ENTRY_POINT(MemFree),      SIM_ENTRY_POINT(MemHostAlloc),
-      SIM_ENTRY_POINT(MemFreeHost),  SIM_ENTRY_POINT(MemAllocAsync),
-      SIM_ENTRY_POINT(MemFreeAsync), SIM_ENTRY_POINT(PointerGetAttributes),
+      SIM_ENTRY_POINT(MemAlloc),
+      SIM_ENTRY_POINT(MemAllocManaged),
+      SIM_ENTRY_POINT(MemFree),
+      SIM_ENTRY_POINT(MemHostAlloc),
+      SIM_ENTRY_POINT(MemFreeHost),
+      SIM_ENTRY_POINT(MemAllocAsync),
+      SIM_ENTRY_POINT(MemFreeAsync),
+      SIM_ENTRY_POINT(PointerGetAttributes),
+      SIM_ENTRY_POINT(PointerGetAttribute),
+      SIM_ENTRY_POINT(MemGetAddressRange),
   };
 }
 
