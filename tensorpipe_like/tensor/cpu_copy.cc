@@ -129,10 +129,27 @@ LineFunction FindLineFunction(int64_t run_bytes) {
   return CopyLine<kBytes, true>;
 }
 
+// For a box whose first two axes are short, as in a stack of 2 x 2 matrices. It
+// takes a slab of the third at a time, and passes over that several times.
+void CopyAlongThirdAxis(Box box, LineFunction copy_line) {
+  constexpr int64_t kSlabSize = 128;
+  const BoxAxis axis = box.Remove(2);
+  for (int64_t first = 0; first < axis.size; first += kSlabSize) {
+    BoxAxis line = axis;
+    line.size = std::min(kSlabSize, axis.size - first);
+    ForEachPlace(box, box.rank, box.to + first * axis.to_stride,
+                 box.from + first * axis.from_stride,
+                 [&](char* to, const char* from) {
+                   copy_line(to, from, line, box.run_bytes);
+                 });
+  }
+}
+
 // Goes over two axes in blocks, which stay in the cache whichever of the two
 // each side prefers.
 void CopyShortRuns(Box box) {
   constexpr int64_t kBlockSide = 32;
+  constexpr int64_t kMinLineSize = 8;
   const LineFunction copy_line = FindLineFunction(box.run_bytes);
   const int source_axis = box.SourceAxis();
   if (box.rank == 1 || (source_axis == 0 && box.axes[0].size >= kBlockSide)) {
@@ -141,10 +158,14 @@ void CopyShortRuns(Box box) {
       copy_line(to, from, axis, box.run_bytes);
     });
   }
+  if (box.rank > 2 && source_axis < 2 && box.axes[0].size < kMinLineSize &&
+      box.axes[1].size < kMinLineSize && box.axes[2].size >= kMinLineSize) {
+    return CopyAlongThirdAxis(box, copy_line);
+  }
   BoxAxis outer = box.Remove(std::max(source_axis, 1));
   BoxAxis inner = box.Remove(0);
   // A few colour channels would make a poor inner loop.
-  if (inner.size < std::min<int64_t>(outer.size, 8)) std::swap(inner, outer);
+  if (inner.size < std::min(outer.size, kMinLineSize)) std::swap(inner, outer);
   const int64_t line_size =
       kBlockSide * kBlockSide / std::min(outer.size, kBlockSide);
   ForEachPlace(box, [&](char* to, const char* from) {
@@ -165,6 +186,8 @@ void CopyShortRuns(Box box) {
 
 // False if the box is not made of matrices that are worth it.
 bool TryTranspose(Box& box, Isa isa) {
+  constexpr int64_t kMinRowBytes = 16;
+  constexpr int64_t kMinMatrixSize = 64;
   const int source_axis = box.SourceAxis();
   const int64_t element = box.run_bytes;
   const TransposeFunction transpose = FindTranspose(element, isa);
@@ -172,7 +195,8 @@ bool TryTranspose(Box& box, Isa isa) {
       box.axes[0].to_stride != element ||
       std::abs(box.axes[source_axis].from_stride) != element ||
       std::min(box.axes[0].size, box.axes[source_axis].size) * element <
-          kMinTransposedRow) {
+          kMinRowBytes ||
+      box.axes[0].size * box.axes[source_axis].size < kMinMatrixSize) {
     return false;
   }
   if (box.axes[source_axis].from_stride < 0) box.Flip(source_axis);

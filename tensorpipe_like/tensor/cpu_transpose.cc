@@ -10,6 +10,9 @@
 #include <cstring>
 #include <utility>
 
+// GCC lacks it before version 12.
+#define TPL_HAS_SHUFFLEVECTOR __has_builtin(__builtin_shufflevector)
+
 namespace tensorpipe_like::strided {
 namespace {
 
@@ -130,12 +133,21 @@ class Transposer {
   template <size_t... kIndex>
   [[gnu::always_inline]] static void LoadLanes(Vector& vector, const char* from,
                                                std::index_sequence<kIndex...>) {
-    Lane first;
-    Lane last;
-    std::memcpy(&first, from, kLaneBytes);
-    std::memcpy(&last, from + (kPerVector - kPerLane) * kBlockPitch,
+    Lane lanes[2];
+    std::memcpy(&lanes[0], from, kLaneBytes);
+    std::memcpy(&lanes[1], from + (kPerVector - kPerLane) * kBlockPitch,
                 kLaneBytes);
-    vector = __builtin_shufflevector(first, last, kIndex...);
+#if TPL_HAS_SHUFFLEVECTOR
+    vector = __builtin_shufflevector(lanes[0], lanes[1], kIndex...);
+#else
+    std::memcpy(&vector, lanes, kVectorBytes);
+#endif
+  }
+
+  static constexpr Element ZipSource(size_t half, size_t index) {
+    const size_t in_lane = index % kPerLane;
+    return index % 2 * kPerVector + index - in_lane +
+           (half * kPerLane + in_lane) / 2;
   }
 
   // Alternates the elements of one half of each lane of `a` and `b`.
@@ -143,10 +155,11 @@ class Transposer {
   [[gnu::always_inline]] static void Zip(Vector& zipped, const Vector& a,
                                          const Vector& b,
                                          std::index_sequence<kIndex...>) {
-    zipped = __builtin_shufflevector(
-        a, b,
-        (kIndex % 2 * kPerVector + kIndex / kPerLane * kPerLane +
-         (kHalf * kPerLane + kIndex % kPerLane) / 2)...);
+#if TPL_HAS_SHUFFLEVECTOR
+    zipped = __builtin_shufflevector(a, b, ZipSource(kHalf, kIndex)...);
+#else
+    zipped = __builtin_shuffle(a, b, Vector{ZipSource(kHalf, kIndex)...});
+#endif
   }
 
   // A square of side n is transposed by log2(n) perfect shuffles of its rows.

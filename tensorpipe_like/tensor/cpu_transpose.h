@@ -24,9 +24,6 @@ struct Transposition {
 
 using TransposeFunction = void (*)(const Transposition&);
 
-// The bytes that a row must have at least, on both sides.
-inline constexpr int64_t kMinTransposedRow = 16;
-
 // Null unless elements have 1, 2, 4 or 8 bytes. They need no alignment.
 TransposeFunction FindTranspose(int64_t element_bytes, Isa isa);
 

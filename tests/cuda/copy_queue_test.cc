@@ -102,7 +102,7 @@ class PlannedBatch {
   explicit PlannedBatch(uint64_t seed) : random_(seed) {}
 
   // Without `in_chunks`, it is one copy.
-  void Add(ViewPlan to, ViewPlan from, bool in_chunks = false) {
+  void Add(const ViewPlan& to, const ViewPlan& from, bool in_chunks = false) {
     std::string target = random_.Bytes(to.buffer_bytes);
     const std::string source = random_.Bytes(from.buffer_bytes);
     const size_t size = to.byte_size();
@@ -265,7 +265,7 @@ TEST_F(CopyQueueTest, CopiesPlainBytesAtEveryAlignment) {
       batch.AddPlain(random.Between(1, 48), to, from);
       batch.AddPlain(random.Between(48, 200), to, from);
     }
-    batch.AddPlain(16 * kKiB + 3 * to, 5, to);
+    batch.AddPlain(static_cast<int64_t>(16 * kKiB + 3 * to), 5, to);
   }
   const auto queue = QueueOn(gpu);
   EXPECT_OK(batch.Run(*queue, {gpu}, {gpu}));

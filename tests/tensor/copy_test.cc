@@ -110,6 +110,15 @@ TEST(StridedCopy, CopiesRunsOfEveryLength) {
   }
 }
 
+TEST(StridedCopy, CopiesStacksOfTinyMatrices) {
+  RandomViews random(6);
+  for (const int64_t count : {8, 128, 129, 300}) {
+    const Dims shape = {2, count, 2, 3};
+    CheckCopies(ViewPlan::Of(kFloat32, shape, {2000, 6, 3, 1}),
+                ViewPlan::Of(kFloat32, shape, {-2500, 7, 1, 2}), random);
+  }
+}
+
 TEST(StridedCopy, CopiesSixteenDimensionsThatDoNotMerge) {
   RandomViews random(3);
   const Dims shape(kMaxRank, 2);

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "tensorpipe_like/text.h"
 #include "tests/support/or_die.h"
 #include "tests/support/status.h"
 #include "tests/tensor/random_views.h"
@@ -22,7 +23,7 @@ std::string Refusal(DType dtype, Dims shape, Dims strides) {
   const absl::Status status =
       LayoutOf(dtype, std::move(shape), std::move(strides)).status();
   EXPECT_CODE(status, kInvalidArgument);
-  return std::string(status.message());
+  return MessageOf(status);
 }
 
 TEST(Layout, KnowsContiguousViews) {
