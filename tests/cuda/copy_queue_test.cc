@@ -279,6 +279,27 @@ TEST_F(CopyQueueTest, CopiesPlainBytesAtEveryAlignment) {
   }
 }
 
+// The simulator reports even a read of a byte that another stream is writing.
+TEST_F(CopyQueueTest, AWideAccessLeavesItsNeighboursAlone) {
+  SKIP_WITHOUT_SIMULATOR();
+  const Gpu gpu(0);
+  const auto queue = QueueOn(gpu);
+  const GpuStream other(gpu);
+  const std::string bytes = RandomViews(1).Bytes(100);
+  const HomeMemory source({gpu}, bytes);
+  const HomeMemory target({gpu}, std::string(4 * 96, 0));
+  std::vector<Copy> copies;
+  for (int i = 0; i < 4; ++i)
+    copies.push_back({target.data() + 96 * i, source.data() + 5, 80});
+  const OnGpu guard(gpu);
+  CU_OR_DIE(MemsetD8Async, AddressOf(source.data() + 4), 0, 1, other.handle());
+  CU_OR_DIE(MemsetD8Async, AddressOf(source.data() + 85), 0, 1, other.handle());
+  ASSERT_OK(
+      OrDie(queue->Enqueue({gpu.device(), gpu.device(), copies}))->Await());
+  other.Synchronize();
+  EXPECT_EQ(target.Read().substr(96, 80), bytes.substr(5, 80));
+}
+
 TEST_F(CopyQueueTest, ManySmallCopiesShareLaunchesAndLargeOnesTakeTheEngine) {
   const Gpu gpu(0);
   const auto queue = QueueOn(gpu);

@@ -26,3 +26,12 @@ set_target_properties(tpl_sim_cuda PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim-cuda
   CXX_VISIBILITY_PRESET hidden
   VISIBILITY_INLINES_HIDDEN ON)
+
+# Most of their build time would go on the same headers, file after file.
+set_target_properties(tpl_sim_cuda tpl_sim_kernels PROPERTIES
+  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+foreach(target tpl_sim_cuda tpl_sim_kernels)
+  # GCC takes included sources for headers.
+  target_compile_options(${target} PRIVATE
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endforeach()

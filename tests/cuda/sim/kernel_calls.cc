@@ -18,6 +18,8 @@ CUresult ModuleLoadData(Driver& driver, CUmodule* module, const void* image) {
     return CUDA_ERROR_INVALID_IMAGE;
   }
   ++driver.stats.code_loads;
+  // A GPU may do so, and then work that awaits the host is a deadlock.
+  driver.streams.Drain(context->device);
   *module = driver.modules.Add({.device = context->device});
   return CUDA_SUCCESS;
 }
