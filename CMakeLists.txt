@@ -20,12 +20,16 @@ add_subdirectory(tensorpipe_like)
 
 if(TPL_BUILD_PROGRAMS)
   include(third_party/json.cmake)
+  include(third_party/opencl.cmake)
   add_subdirectory(examples)
   add_subdirectory(tools)
   add_subdirectory(benchmarks)
   add_custom_target(programs)
   add_dependencies(programs
     checkpoint_sync crowd encryption ping_pong reaction rpc_server tpl yardstick)
+  if(OpenCL_FOUND)
+    add_dependencies(programs opencl_device)
+  endif()
 endif()
 
 if(TPL_BUILD_TESTS)
