@@ -21,6 +21,15 @@ foreach(subject checkpoint_sync command_line credentials damaged_files ping_pong
   tpl_add_program_test(programs_${subject} test_${subject})
 endforeach()
 
+if(OpenCL_FOUND)
+  tpl_add_program_test(programs_opencl_device test_opencl_device)
+  tpl_add_test(opencl_device_type_test NO_MAIN
+    SOURCES opencl_device_type_test.cc
+    LIBRARIES tpl_opencl_device_type tpl_test_support)
+  set_property(TEST programs_opencl_device opencl_device_type_test APPEND PROPERTY ENVIRONMENT
+    "LSAN_OPTIONS=print_suppressions=0 suppressions=${CMAKE_CURRENT_SOURCE_DIR}/pocl_lsan.supp")
+endif()
+
 # One ctest test for each route, so that a skipped one shows.
 foreach(route shm tcp_between_namespaces cuda_ipc)
   tpl_add_program_test(real_model_${route} test_real_model.RealModelTest.test_${route})
