@@ -1,4 +1,5 @@
 add_subdirectory(crowd)
 add_subdirectory(encryption)
 add_subdirectory(reaction)
+add_subdirectory(strides)
 add_subdirectory(yardstick)

@@ -73,6 +73,10 @@ class CopyQueue {
  public:
   virtual ~CopyQueue() = default;
 
+  // Whether it takes copies with layouts and offsets. If not, the library gives
+  // it a copy for each contiguous run: see PlainCopies in strided_copy.h.
+  virtual bool CopiesStrided() const { return false; }
+
   // How many copies a batch should have at most.
   virtual size_t MaxCopies() const { return CopyBatch::kMaxCopies; }
 
@@ -108,16 +112,11 @@ class DeviceType {
   // A line about each device, by index.
   virtual absl::StatusOr<std::vector<std::string>> ListDevices() = 0;
 
-  // Whether its queues take copies with layouts and offsets. If not, they must
-  // be given only `to`, `from` and `size`: see PlainCopies in strided_copy.h.
-  // It does not block.
-  virtual bool CopiesStrided() const { return false; }
-
   // Checks all the memory that a view spans, and gives its device with the
   // index. The view is not empty.
   virtual absl::StatusOr<Device> Locate(const TensorView& view) = 0;
 
-  // The point after the work that `stream` now holds.
+  // The point after the work that `stream` now holds. It is never null.
   virtual absl::StatusOr<std::shared_ptr<Fence>> Mark(Device device,
                                                       Stream stream) = 0;
 

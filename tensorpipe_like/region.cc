@@ -33,10 +33,10 @@ Region RegionCursor::NextRun(size_t max_bytes) {
 }
 
 std::vector<Copy> RegionCursor::NextBatch(Way way, Segment buffer,
-                                          const DeviceType& type) {
+                                          const CopyQueue& queue) {
   std::vector<Copy> copies;
-  while (!done() && buffer.size > 0 && copies.size() < CopyBatch::kMaxCopies) {
-    const Region piece = NextFor(type, buffer.size);
+  while (!done() && buffer.size > 0 && copies.size() < queue.MaxCopies()) {
+    const Region piece = NextFor(queue, buffer.size);
     const Region packed = {buffer.data, piece.size};
     copies.push_back(way == Way::kPack ? CopyOf(packed, piece)
                                        : CopyOf(piece, packed));
@@ -47,21 +47,21 @@ std::vector<Copy> RegionCursor::NextBatch(Way way, Segment buffer,
 
 std::vector<Copy> RegionCursor::NextBatchFrom(RegionCursor& source,
                                               size_t max_bytes,
-                                              const DeviceType& type) {
+                                              const CopyQueue& queue) {
   std::vector<Copy> copies;
   while (!done() && !source.done() && max_bytes > 0 &&
-         copies.size() < CopyBatch::kMaxCopies) {
-    const size_t room = RegionCursor(*this).NextFor(type, max_bytes).size;
-    const Region from = source.NextFor(type, room);
-    copies.push_back(CopyOf(NextFor(type, from.size), from));
+         copies.size() < queue.MaxCopies()) {
+    const size_t room = RegionCursor(*this).NextFor(queue, max_bytes).size;
+    const Region from = source.NextFor(queue, room);
+    copies.push_back(CopyOf(NextFor(queue, from.size), from));
     max_bytes -= from.size;
   }
   return copies;
 }
 
-Region RegionCursor::NextFor(const DeviceType& type, size_t max_bytes) {
-  return at_strides() && !type.CopiesStrided() ? NextRun(max_bytes)
-                                               : Next(max_bytes);
+Region RegionCursor::NextFor(const CopyQueue& queue, size_t max_bytes) {
+  return at_strides() && !queue.CopiesStrided() ? NextRun(max_bytes)
+                                                : Next(max_bytes);
 }
 
 }  // namespace tensorpipe_like

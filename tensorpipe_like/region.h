@@ -58,16 +58,16 @@ class RegionCursor {
   Region NextRun(size_t max_bytes = SIZE_MAX);
 
   // Passes as many bytes as fit `buffer`, and gives one batch of copies between
-  // the two, for a queue of `type`. It stops sooner if the batch is full.
+  // the two, for `queue`. It stops sooner if the batch is full.
   enum class Way { kPack, kUnpack };
-  std::vector<Copy> NextBatch(Way way, Segment buffer, const DeviceType& type);
+  std::vector<Copy> NextBatch(Way way, Segment buffer, const CopyQueue& queue);
 
   // Likewise, for up to `max_bytes` from `source` to this.
   std::vector<Copy> NextBatchFrom(RegionCursor& source, size_t max_bytes,
-                                  const DeviceType& type);
+                                  const CopyQueue& queue);
 
  private:
-  Region NextFor(const DeviceType& type, size_t max_bytes);
+  Region NextFor(const CopyQueue& queue, size_t max_bytes);
 
   Regions rest_;
   size_t passed_ = 0;  // Of the first.

@@ -12,9 +12,9 @@ namespace tensorpipe_like {
 // Two plain sides may overlap, as in memmove().
 void CopyOnCpu(const Copy& copy);
 
-// Cuts a copy into ones that have only `to`, `from` and `size`, for a device
-// type without CopiesStrided(). There may be one for every element, so take a
-// batch at a time. It borrows the copy's layouts, and allocates nothing.
+// Cuts a copy into ones that have only `to`, `from` and `size`, for a queue
+// without CopiesStrided(). There may be one for every element, so take a batch
+// at a time. It borrows the copy's layouts, and allocates nothing.
 //
 //   for (PlainCopies plain(copy); !plain.done();) Start(plain.Next());
 class PlainCopies {

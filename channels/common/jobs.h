@@ -25,16 +25,18 @@ inline absl::Status CheckPassesFds(const ConnectionTraits& connection) {
   return absl::FailedPreconditionError("it needs the shm transport");
 }
 
-// Makes a queue for `callback`: at once for the CPU, and otherwise off the
-// loop.
+// Makes the target's queue for `callback`: at once for the CPU, and otherwise
+// off the loop.
 template <typename Callback>
 std::unique_ptr<Watch> OpenQueue(EventLoop& loop,
                                  std::shared_ptr<DeviceType> type,
-                                 Device device, Callback callback) {
-  auto open = [type = std::move(type), device] {
-    return type->NewCopyQueue(device);
+                                 const Route& route, Callback callback) {
+  auto open = [type = std::move(type), route] {
+    auto queue = type->NewCopyQueue(route.target);
+    if (queue.ok()) (*queue)->PrepareFor(route.source);
+    return queue;
   };
-  if (!device.is_cpu())
+  if (!route.target.is_cpu())
     return loop.Offload(std::move(open), std::move(callback));
   callback(open());
   return nullptr;

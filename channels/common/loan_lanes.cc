@@ -171,7 +171,7 @@ class LoanReceiver final : public Lane {
     if (board_ == nullptr) return absl::UnavailableError("the sender has gone");
 
     opening_ =
-        OpenQueue(loop_, type_, route_.target,
+        OpenQueue(loop_, type_, route_,
                   [this](absl::StatusOr<std::unique_ptr<CopyQueue>> queue) {
                     if (!queue.ok()) return host_.Fail(queue.status());
                     queue_ = *std::move(queue);
@@ -188,7 +188,7 @@ class LoanReceiver final : public Lane {
       return absl::OkStatus();
     }
     const std::vector<Copy> copies =
-        job.rest.NextBatchFrom(loan->second.unread, chunk_bytes_, *type_);
+        job.rest.NextBatchFrom(loan->second.unread, chunk_bytes_, *queue_);
     absl::StatusOr<std::shared_ptr<Fence>> fence = queue_->Enqueue(
         {.to = route_.target, .from = route_.source, .copies = copies});
     job.lent = fence.ok();

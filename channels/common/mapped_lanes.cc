@@ -153,7 +153,7 @@ class MappedReceiver final : public PullReceiver {
   absl::Status OnOwnNote(uint64_t kind, WireReader& in) override {
     if (kind == kHelloNote && !std::exchange(greeted_, true)) {
       opening_ =
-          OpenQueue(loop_, type_, device_,
+          OpenQueue(loop_, type_, {device_, device_},
                     [this](absl::StatusOr<std::unique_ptr<CopyQueue>> queue) {
                       if (!queue.ok()) return host_.Fail(queue.status());
                       queue_ = *std::move(queue);
@@ -222,7 +222,7 @@ class MappedReceiver final : public PullReceiver {
     // Once it is mapped, a block counts as memory of this end's device.
     return queue_->Enqueue(
         {device_, device_,
-         targets.NextBatchFrom(sources, chunk_bytes_, *type_)});
+         targets.NextBatchFrom(sources, chunk_bytes_, *queue_)});
   }
 
   using Mappings = std::map<uint64_t, std::shared_ptr<Mapping>>;

@@ -21,7 +21,6 @@ SlotLane::SlotLane(const LaneRequest& request, Device device,
                    Device slot_device)
     : host_(request.host),
       loop_(request.loop),
-      type_(request.device_type),
       device_(device),
       slot_device_(slot_device),
       copies_(request.loop) {}
@@ -41,7 +40,8 @@ absl::StatusOr<size_t> SlotLane::StartBatch(
     absl::AnyInvocable<void(Job&, size_t)> on_copied) {
   const bool packs = way == Way::kPack;
   Job& job = jobs_.at(transfer);
-  const std::vector<Copy> copies = job.rest.NextBatch(way, in_slot, *type_);
+  const std::vector<Copy> copies =
+      job.rest.NextBatch(way, in_slot, *stage_->queue);
   const size_t size = BytesCopied(copies);
   TPL_ASSIGN_OR_RETURN(auto fence, stage_->queue->Enqueue(
                                        {.to = packs ? slot_device_ : device_,
@@ -146,7 +146,7 @@ void SlotReceiver::OnStage(absl::StatusOr<std::shared_ptr<Stage>> stage) {
   if (!stage.ok()) return host_.Fail(stage.status());
   stage_ = *std::move(stage);
   uses_.resize(ring_.slots);
-  host_.Ready("");
+  host_.Ready(stage_->queue->CopiesStrided() ? "" : "a strided target is copied run by run");
 }
 
 absl::StatusOr<SlotChunk> SlotReceiver::ClaimSlot(std::string_view note) {

@@ -73,7 +73,6 @@ class SlotLane : public Lane {
 
   LaneHost& host_;
   EventLoop& loop_;
-  const std::shared_ptr<DeviceType> type_;
   SlotRing ring_;
   std::shared_ptr<Stage> stage_;
   std::unique_ptr<Watch> opening_;

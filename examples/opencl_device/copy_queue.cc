@@ -66,6 +66,8 @@ class OpenClCopyQueue final : public tpl::CopyQueue {
         scratch_(std::move(scratch)),
         addresses_(std::move(addresses)) {}
 
+  bool CopiesStrided() const override { return true; }
+
   absl::StatusOr<std::shared_ptr<tpl::Fence>> Enqueue(
       const tpl::CopyBatch& batch) override {
     // After a failure the caller takes the memory back at once.

@@ -50,7 +50,6 @@ class OpenClDeviceType final : public tpl::DeviceType {
   absl::StatusOr<cl_device_id> IdOf(tpl::Device device) const;
 
   absl::StatusOr<std::vector<std::string>> ListDevices() override;
-  bool CopiesStrided() const override { return true; }
   absl::StatusOr<tpl::Device> Locate(const tpl::TensorView& view) override;
   absl::StatusOr<std::shared_ptr<tpl::Fence>> Mark(tpl::Device device,
                                                    tpl::Stream stream) override;

@@ -66,6 +66,8 @@ class GpuCopyQueue final : public CopyQueue {
         pinned_(std::move(pinned)),
         kernels_(cache_->For(gpu())) {}
 
+  bool CopiesStrided() const override { return kernels_.ok(); }
+
   size_t MaxCopies() const override {
     return kernels_.ok() ? kMaxKernelBatch : CopyBatch::kMaxCopies;
   }

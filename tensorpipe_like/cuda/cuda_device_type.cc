@@ -68,8 +68,6 @@ class LoadedCuda final : public CudaDeviceType {
     return names;
   }
 
-  bool CopiesStrided() const override { return Kernels::AreBuiltIn(); }
-
   absl::StatusOr<Device> Locate(const TensorView& view) override {
     TPL_RETURN_IF_ERROR(driver_->Start().status());
     TPL_ASSIGN_OR_RETURN(const Device device, FindDevice(view));

@@ -81,7 +81,7 @@ class DeviceCopier::Station {
     char* const staging = stage_->data();
     const std::vector<Copy> copies = task.on_device.NextBatch(
         to_device ? RegionCursor::Way::kUnpack : RegionCursor::Way::kPack,
-        {staging, kStagingBytes}, *task.job.type);
+        {staging, kStagingBytes}, *stage_->queue);
     const size_t size = BytesCopied(copies);
     if (to_device) {
       task.on_host.Take(size, [staging](Segment piece, size_t offset) {

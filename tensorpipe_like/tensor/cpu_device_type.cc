@@ -45,6 +45,8 @@ class ReachedFence final : public Fence {
 
 class CpuCopyQueue final : public CopyQueue {
  public:
+  bool CopiesStrided() const override { return true; }
+
   absl::StatusOr<std::shared_ptr<Fence>> Enqueue(
       const CopyBatch& batch) override {
     for (const Copy& copy : batch.copies) CopyOnCpu(copy);
@@ -60,8 +62,6 @@ class CpuDeviceType final : public DeviceType {
   absl::StatusOr<std::vector<std::string>> ListDevices() override {
     return std::vector<std::string>{"host memory"};
   }
-
-  bool CopiesStrided() const override { return true; }
 
   absl::StatusOr<Device> Locate(const TensorView& /*view*/) override {
     return Device::Cpu();

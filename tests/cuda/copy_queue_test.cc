@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tensorpipe_like/cuda/cuda_device_type.h"
+#include "tensorpipe_like/cuda/kernels.h"
 #include "tensorpipe_like/layout.h"
 #include "tests/cuda/fixture.h"
 #include "tests/cuda/new_process.h"
@@ -206,7 +207,8 @@ class CopyQueueTest : public CudaTest {
   void SetUp() override {
     CudaTest::SetUp();
     if (IsSkipped() || HasFailure()) return;
-    if (!cuda_->CopiesStrided()) GTEST_SKIP() << "It needs a build with nvcc";
+    if (!cuda::Kernels::AreBuiltIn())
+      GTEST_SKIP() << "It needs a build with nvcc";
   }
 
   std::unique_ptr<CopyQueue> QueueOn(const Gpu& gpu) const {
@@ -414,6 +416,7 @@ TEST_F(CopyQueueTest, WorksByRunsOrSaysWhyWithoutItsKernels) {
   for (const char* call : {"cuModuleLoadData", "cuModuleGetFunction"}) {
     Simulator()->inject({call, CUDA_ERROR_NO_BINARY_FOR_GPU, 0, /*count=*/1});
     const auto queue = QueueOn(gpu);
+    EXPECT_FALSE(queue->CopiesStrided());
     EXPECT_EQ(queue->MaxCopies(), CopyBatch::kMaxCopies);
     EXPECT_OK(by_runs.Run(*queue, {gpu}, {gpu}));
     by_runs.ExpectCalls(/*launches=*/0, /*engine_copies=*/25);

@@ -90,8 +90,9 @@ TEST_F(Mapped, MemoryIsFreedOnlyAfterTheProgramsWork) {
   const OnGpu on_gpu(gpu);
   CU_OR_DIE(MemcpyAsync, AddressOf(memory.get()),
             AddressOf(memory.get()) + 2 * kMiB, 2 * kMiB, stream.handle());
+  const GpuEvent copied(stream);
   memory.reset();
-  EXPECT_EQ(CU(StreamQuery, stream.handle()), CUDA_SUCCESS);
+  EXPECT_TRUE(copied.Reached());
 }
 
 }  // namespace

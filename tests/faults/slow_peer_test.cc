@@ -18,7 +18,7 @@ constexpr uint64_t kEagerCount = 5;
 struct Stalled {
   Stalled(Side& side, const Path& path)
       : party({.credit_bytes = kLittleCredit, .peer_timeout = kImpatience},
-              side.is_local() ? path.source : path.target),
+              side.is_local() ? path.source : path.target, path.sharing()),
         pipe(OrDie(
             ConnectSides(side, party.context, path.url, PolicyFor(path)))) {}
 

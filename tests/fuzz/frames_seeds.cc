@@ -135,6 +135,7 @@ void AddEagerSeeds(std::vector<std::string>& seeds) {
 void AddReceivingSeeds(std::vector<std::string>& seeds) {
   constexpr uint64_t kBasic = ScriptedPeer::kBasicLane;
   constexpr uint64_t kCma = ScriptedPeer::kCmaLane;
+  constexpr uint64_t kMapped = ScriptedPeer::kMappedLane;
   constexpr uint64_t kXth = ScriptedPeer::kXthLane;
   constexpr uint64_t kNext = ScriptedPeer::kFirstFreeLane;
   for (const auto step : {FramesStep::kReceiveInto, FramesStep::kReceiveNew}) {
@@ -156,13 +157,33 @@ void AddReceivingSeeds(std::vector<std::string>& seeds) {
 
   Seed(/*start=*/0)
       .Note(WireWriter().Number(kXth, 0, 1, 0))
-      .Note(WireWriter().Number(kCma, 0, kPeerMemory).Bytes("pppp"))
+      .Note(WireWriter().Number(kCma, 1, kPeerMemory).Bytes("pppp"))
+      .Refuse(kMapped)
       .Refuse(kBasic)
       .Accept(1, "basic")
       .Say(ScriptedFrame{FrameType::kProbed})
       .Announce(kBulkLayout)
       .Do(FramesStep::kReceiveInto, kBulkLayout, kPlainly)
-      .Note(WireWriter().Number(kCma, 1, 1, kPeerMemory, kPeerMemory))
+      .Note(
+          WireWriter().Number(kCma, 0, 1, kPeerMemory, 3000, kPeerMemory, 2000))
+      .Say(FrameType::kCommit, 0)
+      .AddTo(seeds);
+
+  // From a mapped block: one tensor is plain, and the other has reversed rows.
+  std::vector<protocol::ScriptedTensor> shared = Layouts()[kBulkLayout];
+  for (auto& tensor : shared) tensor.is_shared = tensor.is_bulk;
+  WireWriter part;
+  Layout::Of({.shape = {4, 500}, .strides = {-600, 1}})
+      ->Encode(part.Number(kMapped, 0, 1, 7, 10, 3000, 7, 2000, 0));
+  Seed mapped(/*start=*/0);
+  mapped.Note(WireWriter().Number(kMapped, 1));
+  for (const ScriptedFrame& frame : ScriptedPeer::Opening(/*with_mapped=*/true))
+    mapped.Say(frame);
+  mapped.Say(MessageOfTensors(shared))
+      .Do(FramesStep::kReceiveInto, kBulkLayout, kPlainly)
+      .Note(WireWriter().Number(kMapped, 2, 7, 0, 4000))
+      .Note(part)
+      .Note(WireWriter().Number(kMapped, 3, 7))
       .Say(FrameType::kCommit, 0)
       .AddTo(seeds);
 
@@ -203,7 +224,8 @@ void AddSendingSeeds(std::vector<std::string>& seeds) {
         .Accept(2, channel)
         .Do(FramesStep::kSend, kBulkLayout)
         .Say(FetchFrame(0, 1, 2, true, {0, 1}))
-        .Say(FrameType::kReceiverNote, 2, 1, 0)
+        .Say(FrameType::kReceiverNote, 2,
+             channel == std::string_view("xth") ? 1 : 0, 0)
         .Say(LandedFrame(0, 2, {0, 1}))
         .AddTo(seeds);
   }

@@ -61,7 +61,7 @@ class BitForBitTest(SyncTest):
     @needs_cuda
     def test_cuda_to_cuda_takes_cuda_ipc(self):
         output = self.sync("--device", "cuda")
-        self.assertEqual(output.field("channels"), "cuda_ipc, inline")
+        self.assertEqual(output.field("channels"), "cuda_ipc, cuda_ipc_mapped, inline")
         self.assertRegex(output.field("from"), r"^cuda:0 \(.+\)$")
         self.assertRegex(output.field("to"), r"^cuda:0 \(.+\)$")
 

@@ -14,7 +14,7 @@ class PingPongTest(ProgramTest):
         self.assertRegex(
             output.stdout, r"\n +8 B +[\d.]+ [um]?s +[\d.]+ .B/s +inline\n"
         )
-        self.assertRegex(output.stdout, r"\n +97.66 KiB .* (basic|cma)\n")
+        self.assertRegex(output.stdout, r"\n +97.66 KiB .* mapped\n")
         self.assertIn("came back intact", output.stdout)
         self.assertRegex(output.stdout, r"basic +ready")
         self.assertEqual(output.stderr, "")
@@ -38,5 +38,5 @@ class PingPongTest(ProgramTest):
         output = self.call("ping_pong", *QUICK, "--sizes", "8,5M", "--device", "cuda")
         for end in "ping", "pong":
             self.assertRegex(output.stdout, rf"{end}'s tensors are on cuda:0 \(.+\)")
-        self.assertRegex(output.stdout, r"\n +5 MiB .* cuda_ipc\n")
+        self.assertRegex(output.stdout, r"\n +5 MiB .* cuda_ipc_mapped\n")
         self.assertIn("came back intact", output.stdout)

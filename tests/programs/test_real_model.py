@@ -97,4 +97,4 @@ class RealModelTest(ProgramTest):
     def test_cuda_ipc(self):
         output = self.call("checkpoint_sync", self.model, self.copy, "--device", "cuda")
         self.assert_copied(output)
-        self.assertEqual(output.field("channels"), "cuda_ipc, inline")
+        self.assertEqual(output.field("channels"), "cuda_ipc, cuda_ipc_mapped, inline")

@@ -35,19 +35,21 @@ class LateFence final : public Fence {
 
 class LateQueue final : public CopyQueue {
  public:
-  explicit LateQueue(size_t at_most) : at_most_(at_most) {}
+  explicit LateQueue(HostGpu& gpu) : gpu_(gpu) {}
 
   absl::StatusOr<std::shared_ptr<Fence>> Enqueue(
       const CopyBatch& batch) override {
     std::vector<Copy> copies(batch.copies.begin(), batch.copies.end());
     // A ring is set up in powers of two, and waiting for those would sleep.
     const bool prompt = copies.empty() || std::has_single_bit(copies[0].size);
-    for (Copy& copy : copies) copy.size = std::min(copy.size, at_most_);
+    for (Copy& copy : copies)
+      copy.size = std::min(copy.size, gpu_.touch_at_most);
+    gpu_.largest_batch = std::max(gpu_.largest_batch, copies.size());
     return std::make_shared<LateFence>(std::move(copies), prompt ? 0 : 2);
   }
 
  private:
-  const size_t at_most_;
+  HostGpu& gpu_;
 };
 
 }  // namespace
@@ -78,7 +80,7 @@ absl::StatusOr<std::shared_ptr<void>> HostGpu::AllocateStaging(Device device,
 
 absl::StatusOr<std::unique_ptr<CopyQueue>> HostGpu::NewCopyQueue(
     Device /*device*/) {
-  return std::make_unique<LateQueue>(touch_at_most);
+  return std::make_unique<LateQueue>(*this);
 }
 
 absl::StatusOr<SharedMemory> HostGpu::Export(Device device, size_t bytes) {

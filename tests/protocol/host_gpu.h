@@ -42,6 +42,7 @@ class HostGpu final : public cuda::CudaDeviceType {
   int allocations = 0;
   size_t live_bytes = 0;
   size_t largest_staging = 0;
+  size_t largest_batch = 0;
   std::weak_ptr<void> last_export;
   size_t last_export_bytes = 0;
 

@@ -269,7 +269,7 @@ TEST_F(HostilePeer, VerdictsAreBoundedAndEscaped) {
   const ChannelInfo kept = peer.session().Describe().sent.channels.back();
   EXPECT_EQ(kept.name.size(), 4 * 128U);
   EXPECT_EQ(kept.detail, Printable(std::string(9000, '\x9b')));
-  for (int i = 0; i < 1030; ++i)
+  for (int i = 0; i < 2060; ++i)
     peer.Say(VerdictFrame({.rank = 9, .info = {}}));
   EXPECT_TRUE(IsFaulty("too many verdicts"));
 }
@@ -331,17 +331,45 @@ TEST_F(HostilePeer, ItDoesNotChooseHowMuchIsMapped) {
   EXPECT_EQ(Refusal("cuda_ipc"), "the peer sent a malformed note");
 }
 
-TEST_F(HostilePeer, OneChunkMakesOnlySoManyCopies) {
-  for (const size_t count :
-       {CopyBatch::kMaxCopies, CopyBatch::kMaxCopies + 1}) {
-    ScriptedPeer& peer = Open();
-    peer.Say(MessageOfTensors(
-        std::vector<ScriptedTensor>(count, {1, Device::Cuda(0), true})));
+TEST_F(HostilePeer, OneChunkMakesOnlySoManyCopiesAtATime) {
+  constexpr size_t kCount = 2 * CopyBatch::kMaxCopies + 1;
+  ScriptedPeer& peer = Open();
+  peer.Say(MessageOfTensors(
+      std::vector<ScriptedTensor>(kCount, {1, Device::Cuda(0), true})));
+  const TrackedReceive& receive = ReceiveNew();
+  Note(WireWriter().Number(kNewLane + 2, 0, 1, kCount));
+  Note(WireWriter().Number(kNewLane + 2, 1, 1, 0, kCount), kCount);
+  peer.Say(NumbersFrame(FrameType::kCommit, 0));
+  EXPECT_EQ(receive.result, absl::OkStatus());
+  EXPECT_EQ(peer.gpu->largest_batch, CopyBatch::kMaxCopies);
+}
+
+TEST_F(HostilePeer, ATensorMustLieWithinItsMappedBlock) {
+  constexpr uint64_t kLane = ScriptedPeer::kMappedLane;
+  const auto is_taken = [this](size_t offset, int64_t stride) {
+    ScriptedPeer& peer = peer_.emplace();
+    Note(WireWriter().Number(kLane, 1));
+    for (const ScriptedFrame& frame :
+         ScriptedPeer::Opening(/*with_mapped=*/true))
+      peer.Say(frame);
+    peer.Say(
+        MessageOfTensors({{.size = 10, .is_bulk = true, .is_shared = true}}));
     ReceiveNew();
-    Note(WireWriter().Number(kNewLane + 2, 0, 1, count));
-    Note(WireWriter().Number(kNewLane + 2, 1, 1, 0, count), count);
-    EXPECT_EQ(Refusal("cuda_staged").empty(), count == CopyBatch::kMaxCopies);
-  }
+    Note(WireWriter().Number(kLane, 2, /*block=*/7, 0, /*bytes=*/100));
+    WireWriter part;
+    part.Number(kLane, 0, 1, 7, offset, stride == 1 ? 10 : 0);
+    if (stride != 1)
+      Layout::Of({.shape = {10}, .strides = {stride}})->Encode(part);
+    Note(part);
+    return CountWritten(FrameType::kLanded) == 1;
+  };
+  EXPECT_TRUE(is_taken(90, 1));
+  EXPECT_FALSE(is_taken(91, 1));
+  EXPECT_TRUE(is_taken(0, 11));
+  EXPECT_FALSE(is_taken(1, 11));
+  EXPECT_TRUE(is_taken(99, -11));
+  EXPECT_FALSE(is_taken(98, -11));
+  EXPECT_FALSE(is_taken(100, -11));
 }
 
 TEST_F(HostilePeer, ANewRingShowsItNothingStale) {
@@ -360,7 +388,7 @@ TEST_F(HostilePeer, CmaIsProbedOnce) {
   const std::string token = "token";
   const WireWriter probe =
       WireWriter()
-          .Number(ScriptedPeer::kCmaLane, 0,
+          .Number(ScriptedPeer::kCmaLane, 1,
                   reinterpret_cast<uintptr_t>(token.data()))
           .Bytes(token);
   Note(probe);

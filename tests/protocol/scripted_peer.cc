@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "channels/cpu/cma/cma_channel.h"
+#include "channels/cpu/mapped/mapped_channel.h"
 #include "channels/cpu/xth/xth_channel.h"
 #include "channels/cuda/cuda_ipc/cuda_ipc_channel.h"
 #include "channels/cuda/cuda_staged/cuda_staged_channel.h"
@@ -69,9 +70,11 @@ class ScriptedConnection final : public Connection {
 PeerSettings WithRealChannels(PeerSettings settings,
                               const std::shared_ptr<HostGpu>& gpu) {
   settings.change_paths = [gpu](Paths& paths) {
-    paths.cpu_channels.insert(paths.cpu_channels.begin(),
-                              {{"xth", 0, channels::NewXthChannel(), {}},
-                               {"cma", 0, channels::NewCmaChannel(), {}}});
+    paths.cpu_channels.insert(
+        paths.cpu_channels.begin(),
+        {{"xth", 0, channels::NewXthChannel(), {}},
+         {"cma", 0, channels::NewCmaChannel(), {}},
+         {"mapped", 0, channels::NewMappedChannel(), {}}});
     paths.cuda_channels = {
         {"cuda_xth", 0, channels::NewCudaXthChannel(gpu), {}},
         {"cuda_ipc", 0, channels::NewCudaIpcChannel(gpu), {}},
@@ -104,7 +107,10 @@ ScriptedFrame MessageOfTensors(const std::vector<ScriptedTensor>& tensors,
                   .view = TensorView::Bytes(&payload_size, each.size),
                   .target_device = each.target_device},
                  each.device,
-                 each.is_bulk ? Carriage::kBulk : Carriage::kInline, body);
+                 each.is_shared ? Carriage::kShared
+                 : each.is_bulk ? Carriage::kBulk
+                                : Carriage::kInline,
+                 body);
     if (!each.is_bulk) payload_size += each.size;
   }
   return {FrameType::kMessage, std::string(body.view()), payload_size};
@@ -145,13 +151,18 @@ std::unique_ptr<Connection> ScriptedWire::Connect() {
   return std::make_unique<ScriptedConnection>(*this);
 }
 
-std::vector<ScriptedFrame> ScriptedPeer::Opening() {
-  return {ReasonFrame(FrameType::kLaneFailed, kXthLane, "no"),
-          ReasonFrame(FrameType::kLaneFailed, kCmaLane, "no"),
-          NumbersFrame(FrameType::kSenderNote, kBasicLane),
-          OpenLaneFrame(1, "basic"),
-          VerdictFrame({.lane = 1, .info = {.name = "basic", .usable = true}}),
-          {FrameType::kProbed}};
+std::vector<ScriptedFrame> ScriptedPeer::Opening(bool with_mapped) {
+  std::vector<ScriptedFrame> frames = {
+      ReasonFrame(FrameType::kLaneFailed, kXthLane, "no"),
+      ReasonFrame(FrameType::kLaneFailed, kCmaLane, "no"),
+      NumbersFrame(FrameType::kSenderNote, kBasicLane),
+      OpenLaneFrame(1, "basic"),
+      VerdictFrame({.lane = 1, .info = {.name = "basic", .usable = true}}),
+      {FrameType::kProbed}};
+  if (!with_mapped)
+    frames.insert(frames.begin(),
+                  ReasonFrame(FrameType::kLaneFailed, kMappedLane, "no"));
+  return frames;
 }
 
 ScriptedPeer::ScriptedPeer(PeerSettings settings)

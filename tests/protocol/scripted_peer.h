@@ -36,6 +36,7 @@ struct ScriptedTensor {
   bool is_bulk = false;
   std::string name = {};
   std::optional<Device> target_device = {};
+  bool is_shared = false;
 };
 
 ScriptedFrame MessageOfTensors(const std::vector<ScriptedTensor>& tensors,
@@ -68,11 +69,13 @@ class ScriptedPeer {
   // The session's lanes for its CPU channels.
   static constexpr uint64_t kXthLane = 1;
   static constexpr uint64_t kCmaLane = 2;
-  static constexpr uint64_t kBasicLane = 3;
-  static constexpr uint64_t kFirstFreeLane = 4;
+  static constexpr uint64_t kMappedLane = 3;
+  static constexpr uint64_t kBasicLane = 4;
+  static constexpr uint64_t kFirstFreeLane = 5;
 
   // What opens the pipe with basic alone, on lane 1 of the session's sender.
-  static std::vector<ScriptedFrame> Opening();
+  // `with_mapped` leaves out the refusal of that lane.
+  static std::vector<ScriptedFrame> Opening(bool with_mapped = false);
 
   explicit ScriptedPeer(PeerSettings settings = {});
 

@@ -51,8 +51,8 @@ class PeerSockets : public testing::Test {
 TEST_F(PeerSockets, OnlyTheLatestDescriptorsAreHeld) {
   for (int i = 0; i < 100; ++i) ASSERT_TRUE(peer_.SendFd(some_fd_.get()).ok());
   ASSERT_EQ(own_.Drain(), absl::OkStatus());
-  EXPECT_TRUE(absl::IsNotFound(own_.TakeFd(83).status()));
-  EXPECT_EQ(own_.TakeFd(84).status(), absl::OkStatus());
+  EXPECT_TRUE(absl::IsNotFound(own_.TakeFd(35).status()));
+  EXPECT_EQ(own_.TakeFd(36).status(), absl::OkStatus());
 }
 
 TEST_F(PeerSockets, AChildThatInheritsTheSocketDoesNotPassForThisProcess) {

@@ -158,8 +158,8 @@ TEST(StridedCopy, TheSidesMayDifferInShapeAndOffset) {
 
 TEST(StridedCopy, TheCpuQueueCopiesAViewOntoItselfAndTransposes) {
   const std::shared_ptr<DeviceType> cpu = NewCpuDeviceType();
-  EXPECT_TRUE(cpu->CopiesStrided());
   const auto queue = OrDie(cpu->NewCopyQueue(Device::Cpu()));
+  EXPECT_TRUE(queue->CopiesStrided());
   const Layout layout = OrDie(Layout::Of({.shape = {2, 3}, .strides = {1, 2}}));
   std::string source = "adbecf";
   std::string target = "......";

@@ -49,7 +49,9 @@ class StagedSender final : public SlotSender {
 class StagedReceiver final : public SlotReceiver {
  public:
   explicit StagedReceiver(const LaneRequest& request)
-      : SlotReceiver(request, Device::Cpu()), target_(request.route.target) {}
+      : SlotReceiver(request, Device::Cpu()),
+        type_(request.device_type),
+        target_(request.route.target) {}
 
   absl::StatusOr<Segments> OnPayload(std::string_view note,
                                      size_t /*size*/) override {
@@ -74,6 +76,7 @@ class StagedReceiver final : public SlotReceiver {
     return absl::OkStatus();
   }
 
+  const std::shared_ptr<DeviceType> type_;
   const Device target_;
   SlotChunk arriving_;
   Segment memory_;
