@@ -290,9 +290,8 @@ TEST_F(CopyQueueTest, AWideAccessLeavesItsNeighboursAlone) {
   const std::string bytes = RandomViews(1).Bytes(100);
   const HomeMemory source({gpu}, bytes);
   const HomeMemory target({gpu}, std::string(4 * 96, 0));
-  std::vector<Copy> copies;
-  for (int i = 0; i < 4; ++i)
-    copies.push_back({target.data() + 96 * i, source.data() + 5, 80});
+  std::vector<Copy> copies(4, {target.data(), source.data() + 5, 80});
+  for (size_t i = 0; i < copies.size(); ++i) copies[i].to_offset = 96 * i;
   const OnGpu guard(gpu);
   CU_OR_DIE(MemsetD8Async, AddressOf(source.data() + 4), 0, 1, other.handle());
   CU_OR_DIE(MemsetD8Async, AddressOf(source.data() + 85), 0, 1, other.handle());
