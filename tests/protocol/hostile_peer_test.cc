@@ -189,9 +189,9 @@ TEST_F(HostilePeer, CancelledSendsToAStoppedPeerAreNotItsFault) {
 TEST_F(HostilePeer, AMessageIsFetchedOnceForEachChannelAtMost) {
   ScriptedPeer& peer = Open();
   const TrackedSend& send = peer.victim.Send(std::string(kSentInBulk, 'x'));
-  for (int i = 1; i <= 3; ++i) peer.Say(FetchFrame(0, i, 1, true, {0, 1}));
+  for (int i = 1; i <= 4; ++i) peer.Say(FetchFrame(0, i, 1, true, {0, 1}));
   ASSERT_EQ(peer.state(), absl::OkStatus());
-  peer.Say(FetchFrame(0, 4, 1, true, {0}));
+  peer.Say(FetchFrame(0, 5, 1, true, {0}));
   EXPECT_TRUE(IsFaulty("fetched too often"));
   EXPECT_EQ(send.completions, 1);
 }
