@@ -9,11 +9,12 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-void Print(const Json& document) {
+std::string Dump(const Json& document) {
   // A peer's name need not be UTF-8.
-  absl::PrintF("%s\n",
-               document.dump(2, ' ', false, Json::error_handler_t::replace));
+  return document.dump(2, ' ', false, Json::error_handler_t::replace);
 }
+
+void Print(const Json& document) { absl::PrintF("%s\n", Dump(document)); }
 
 template <typename Item, typename Convert>
 Json ListOf(const std::vector<Item>& items, Convert convert) {
@@ -87,6 +88,36 @@ Json RowJson(const BenchRow& row) {
   return object;
 }
 
+Json SpeedJson(const Speed& speed) {
+  return {{"bytes_per_second", speed.bytes_per_second},
+          {"transport", speed.transport},
+          {"channel", speed.channel}};
+}
+
+Json ComparisonJson(const Comparison& row) {
+  Json object = {
+      {"name", row.name},       {"bytes", row.bytes},
+      {"tensors", row.tensors}, {"reason", tpl::MessageOf(row.status)},
+      {"figure", nullptr},      {"ceiling", nullptr},
+      {"share", nullptr},       {"target", row.target},
+      {"met", nullptr}};
+  if (!row.status.ok()) return object;
+  object["figure"] = SpeedJson(row.figure);
+  object["ceiling"] = SpeedJson(row.ceiling);
+  object["ceiling"]["name"] = row.ceiling_name;
+  object["share"] = row.share();
+  if (row.met.has_value()) object["met"] = *row.met;
+  return object;
+}
+
+Json CeilingsJson(const CeilingReport& report) {
+  return {{"device", report.device},
+          {"simulated", report.simulated},
+          {"bytes", report.bytes},
+          {"no_verdict", report.no_verdict},
+          {"comparisons", ListOf(report.comparisons, ComparisonJson)}};
+}
+
 }  // namespace
 
 void PrintInfoJson(const HostReport& host) {
@@ -103,9 +134,17 @@ void PrintPingJson(const LinkReport& link, const EchoReport& echo) {
   Print(document);
 }
 
-void PrintBenchJson(const LinkReport& link, const std::vector<BenchRow>& rows) {
+std::string SweepJson(const LinkReport& link,
+                      const std::vector<BenchRow>& rows) {
   Json document = LinkJson(link);
   document["results"] = ListOf(rows, RowJson);
+  return Dump(document);
+}
+
+void PrintBenchJson(const std::string& sweep_json,
+                    const std::optional<CeilingReport>& ceilings) {
+  Json document = Json::parse(sweep_json);
+  if (ceilings.has_value()) document["ceilings"] = CeilingsJson(*ceilings);
   Print(document);
 }
 

@@ -3,6 +3,8 @@
 #ifndef TOOLS_TPL_JSON_OUTPUT_H_
 #define TOOLS_TPL_JSON_OUTPUT_H_
 
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "tools/tpl/reports.h"
@@ -11,7 +13,12 @@ namespace programs {
 
 void PrintInfoJson(const HostReport& host);
 void PrintPingJson(const LinkReport& link, const EchoReport& echo);
-void PrintBenchJson(const LinkReport& link, const std::vector<BenchRow>& rows);
+
+// In two steps, since the sweep may run in another process.
+std::string SweepJson(const LinkReport& link,
+                      const std::vector<BenchRow>& rows);
+void PrintBenchJson(const std::string& sweep_json,
+                    const std::optional<CeilingReport>& ceilings = {});
 
 }  // namespace programs
 

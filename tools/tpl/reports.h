@@ -3,6 +3,7 @@
 #define TOOLS_TPL_REPORTS_H_
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -49,6 +50,37 @@ struct EchoReport {
 struct BenchRow {
   EchoReport echo;
   double bytes_per_second = 0;  // One way, with several messages in flight.
+};
+
+struct Speed {
+  double bytes_per_second = 0;
+  std::string transport = {};  // Both are empty where no pipe was used.
+  std::string channel = {};
+};
+
+// A path's speed, beside the most that it could be.
+struct Comparison {
+  double share() const {
+    return figure.bytes_per_second / ceiling.bytes_per_second;
+  }
+
+  std::string name;
+  double target = 0;  // For share().
+  size_t bytes = 0;   // Of all the tensors.
+  size_t tensors = 1;
+  absl::Status status = {};  // If it is an error, the rest means nothing.
+  Speed figure = {};
+  Speed ceiling = {};
+  std::string ceiling_name = {};
+  std::optional<bool> met = {};
+};
+
+struct CeilingReport {
+  std::string device;
+  bool simulated = false;
+  size_t bytes = 0;
+  std::string no_verdict = {};  // Why the targets do not apply, if they do not.
+  std::vector<Comparison> comparisons = {};
 };
 
 }  // namespace programs
