@@ -12,6 +12,7 @@
 #include "examples/common/test_pattern.h"
 #include "tensorpipe_like/cause.h"
 #include "tensorpipe_like/status_macros.h"
+#include "tensorpipe_like/text.h"
 #include "tools/tpl/workbench.h"
 
 namespace programs {
@@ -52,6 +53,13 @@ absl::StatusOr<tpl::Listener> ListenFor(const tpl::Context& context,
 absl::StatusOr<std::vector<tpl::Tensor>> NewTensors(const Workbench& bench,
                                                     const Transfer& transfer,
                                                     bool shared) {
+  if (shared) {
+    // Context::Allocate() would fall back on ordinary memory, and not say why.
+    const absl::Status shares =
+        bench.type->AllocateShared(bench.device(), transfer.tensor_bytes)
+            .status();
+    if (!shares.ok()) return tpl::Annotate(shares, "no shared memory");
+  }
   std::vector<tpl::Tensor> tensors(transfer.tensors);
   for (tpl::Tensor& tensor : tensors) {
     TPL_ASSIGN_OR_RETURN(
