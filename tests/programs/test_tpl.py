@@ -1,6 +1,7 @@
 """The tpl tool."""
 
 import json
+import os
 import signal
 
 from harness import FAILURE, HAVE_CUDA, LOOPBACK, ProgramTest, needs_cuda
@@ -134,13 +135,96 @@ class BenchTest(TplTest):
             ]
             self.assertEqual(times, sorted(times))
             self.assertGreater(row["bytes_per_second"], 0)
+        self.assertNotIn("ceilings", report)
         self.assertEqual(server.stop(signal.SIGTERM).stderr, "")
 
     @needs_cuda
     def test_cuda_figures_name_their_device(self):
         name = by_name(self.report("info")["device_types"])["cuda"]["devices"][0]
         args = "--device=cuda", "--peer-device=cpu", "--require=cuda_staged"
-        report = self.report("bench", *QUICK, "--sizes=1M", *args)
+        report = self.report("bench", *QUICK, "--sizes=128K", *args)
         self.assertEqual(report["device"], f"cuda:0 ({name})")
         self.assertEqual(report["peer_device"], "cpu")
         self.assertIn("cuda_staged", report["results"][0]["channels"])
+
+
+@needs_cuda
+class CeilingsTest(TplTest):
+    def bench(self, *args, **environment):
+        args = "bench", "--device=cuda", *QUICK, *args
+        return self.call("tpl", *args, env={**os.environ, **environment})
+
+    def ceilings(self, *args, **environment):
+        output = self.bench("--json", *args, **environment)
+        self.assertEqual(output.stderr, "")
+        return json.loads(output.stdout)["ceilings"]
+
+    def test_each_figure_has_its_channel_and_its_ceiling(self):
+        report = self.ceilings("--sizes=1M,8")
+        self.assertEqual(report["bytes"], 1 << 20)
+        self.assertIn("Simulated", report["device"])
+        self.assertTrue(report["simulated"])
+        copy = "device-to-device copy"
+        expected = {
+            "cuda_xth": ("cuda_xth", copy, 0.9),
+            "cuda_ipc_mapped": ("cuda_ipc_mapped", copy, 0.9),
+            "cuda_ipc": ("cuda_ipc", "bare ring", 0.8),
+            "cuda_staged": ("cuda_staged", "pinned copy|CPU path", 0.85),
+            "transpose": ("", copy, 0.8),
+            "small_tensors": ("cuda_ipc", "one flat tensor", 0.5),
+        }
+        rows = by_name(report["comparisons"])
+        self.assertEqual(list(rows), list(expected))
+        self.assertEqual(rows["small_tensors"]["tensors"], 64)
+        if "no copy kernels" in rows["transpose"]["reason"]:  # Built without nvcc.
+            del rows["transpose"]
+        for name, row in rows.items():
+            with self.subTest(name):
+                channel, ceiling, target = expected[name]
+                self.assertEqual(row["reason"], "")
+                self.assertEqual(row["bytes"], 1 << 20)
+                self.assertEqual(row["figure"]["channel"], channel)
+                self.assertRegex(row["ceiling"]["name"], ceiling)
+                self.assertEqual(row["target"], target)
+                rates = [row[key]["bytes_per_second"] for key in ("figure", "ceiling")]
+                self.assertAlmostEqual(row["share"], rates[0] / rates[1])
+                self.assertIsNone(row["met"])
+
+    def test_table_names_the_device_and_gives_no_verdict(self):
+        paths = "--require=cuda_staged", "--forbid=cuda_ipc"
+        output = self.bench("--sizes=128K", *paths)
+        self.assertRegex(
+            output.stdout, r"cuda_staged\n\nCeilings at 128 KiB, .*not a GPU"
+        )
+        self.assertIn("simulated", output.field("No verdicts:"))
+        self.assertRegex(output.field("cuda_staged"), r"B/s .*B/s +\d+% +85% +- ")
+        self.assertIn("(8 x 16 KiB, cuda_staged)", output.field("small_tensors"))
+        for name, flag in ("cuda_xth", "--require"), ("cuda_ipc", "--forbid"):
+            self.assertEqual(
+                output.field(name), f"not measured: {flag} rules out {name}"
+            )
+
+    def test_paths_that_do_not_work_say_why(self):
+        report = self.ceilings("--sizes=128K", "--forbid=basic", TPL_SIM_CUDA_VMM="0")
+        rows = by_name(report["comparisons"])
+        self.assertEqual(rows["cuda_xth"]["reason"], "")
+        self.assertIn("cannot share memory", rows["cuda_ipc"]["reason"])
+        self.assertIn("no shared memory", rows["cuda_ipc_mapped"]["reason"])
+        self.assertEqual(
+            rows["cuda_staged"]["reason"], "CPU path: --forbid rules out basic"
+        )
+        for name in "cuda_ipc", "cuda_ipc_mapped", "cuda_staged":
+            self.assertIsNone(rows[name]["figure"])
+            self.assertIsNone(rows[name]["share"])
+
+    def test_rows_without_memory_say_so(self):
+        args = "--sizes=1M", "--require=cuda_ipc_mapped,cuda_staged", "--forbid=basic"
+        report = self.ceilings(*args, TPL_SIM_CUDA_FAIL="cuMemCreate=2")
+        rows = by_name(report["comparisons"])
+        self.assertIn("out of memory", rows["cuda_ipc_mapped"]["reason"])
+        self.assertEqual(rows["small_tensors"]["reason"], "")
+
+    def test_a_missing_device_fails_the_command(self):
+        output = self.call("tpl", "bench", "--device=cuda:9", status=FAILURE)
+        self.assertIn("cannot use cuda:9", output.stderr)
+        self.assertNotIn("Ceilings", output.stdout)
