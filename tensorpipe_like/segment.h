@@ -30,6 +30,9 @@ class SegmentCursor {
 
   bool done() const { return rest_.empty(); }
 
+  // The segments that it has not wholly passed.
+  Segments rest() const { return rest_; }
+
   // Passes and returns the next piece, of up to `max_size` bytes. Not if
   // done().
   Segment Next(size_t max_size) {

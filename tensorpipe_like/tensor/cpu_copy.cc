@@ -78,6 +78,7 @@ void CopyLongRuns(char* to, const char* from, BoxAxis axis, int64_t run_bytes) {
       MoveBytes<kLine>(target + done, source + done);
     }
     prefetch(last);
+    prefetch(run_bytes - 1);  // A run that is not aligned has one more line.
     prefetch(run_bytes - 1);
     MoveBytes<kLine>(target + last, source + last);
   }

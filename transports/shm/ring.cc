@@ -92,13 +92,15 @@ size_t RingWriter::WriteCells(SegmentCursor& source, size_t total, size_t cut,
       bulk_touched_ = true;
     }
     if (streamed) {
-      source.Take(size, [place](Segment piece, size_t offset) {
-        StreamingCopy(place + offset, piece.data, piece.size);
+      source.Take(size, [&](Segment piece, size_t offset) {
+        StreamIntoRing(place + offset, piece.data, piece.size,
+                       LaterSegment(source, piece));
       });
       FinishStreaming();
     } else {
-      source.Take(size, [place](Segment piece, size_t offset) {
-        CachedCopy(place + offset, piece.data, piece.size);
+      source.Take(size, [&](Segment piece, size_t offset) {
+        CopyIntoRing(place + offset, piece.data, piece.size,
+                     LaterSegment(source, piece));
       });
     }
     bulk_ends_[index] = bulk_written_;
@@ -154,8 +156,9 @@ std::optional<size_t> RingReader::Read(Segments into) {
       if (!OpenCell()) return std::nullopt;
     }
     const size_t size =
-        target.Take(unread_.size, [this](Segment piece, size_t offset) {
-          PrefetchingCopy(piece.data, unread_.data + offset, piece.size);
+        target.Take(unread_.size, [&](Segment piece, size_t offset) {
+          CopyOutOfRing(piece.data, unread_.data + offset, piece.size,
+                        LaterSegment(target, piece));
         });
     unread_ = {unread_.data + size, unread_.size - size};
     total += size;

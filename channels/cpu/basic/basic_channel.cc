@@ -13,8 +13,8 @@ namespace {
 constexpr size_t kChunkBytes = size_t{1} << 20;
 
 // Shorter runs are packed.
-constexpr size_t kShortestRingRun = 512;
-constexpr size_t kShortestKernelRun = 1024;
+constexpr size_t kShortestRingRun = 1024;
+constexpr size_t kShortestKernelRun = 4096;
 
 // A chunk is a payload, and its note is the transfer's id.
 class BasicLane : public Lane {

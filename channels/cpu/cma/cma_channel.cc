@@ -25,7 +25,10 @@ constexpr size_t kMinBytes = size_t{256} << 20;
 constexpr size_t kPullBytes = size_t{1} << 20;
 
 // The kernel pins the pages of each run by themselves. Shorter ones are packed.
-constexpr size_t kShortestPulledRun = 2048;
+constexpr size_t kShortestPulledRun = size_t{64} << 10;
+
+// It also copies each run of a target by itself.
+constexpr size_t kShortestFilledRun = 4096;
 
 // A part lists addresses and sizes. The sender's only other note is kProbeNote,
 // with an address and the bytes there.
@@ -139,7 +142,7 @@ class CmaReceiver final : public PullReceiver {
 
   const pid_t peer_;
   bool probed_ = false;
-  HostChunk chunk_{kShortestPulledRun};
+  HostChunk chunk_{kShortestFilledRun};
 };
 
 absl::Status CheckPeer(const ConnectionTraits& connection) {
