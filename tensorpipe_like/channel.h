@@ -67,6 +67,7 @@ class LaneHost {
   // See Connection::SendFd().
   virtual absl::StatusOr<uint64_t> SendFd(int fd) = 0;
   virtual absl::StatusOr<UniqueFd> TakeFd(uint64_t ticket) = 0;
+  virtual absl::StatusOr<UniqueFd> TakeOwnFd(uint64_t ticket) = 0;
 
   // For the receiving end: the lane has been tried, and works. `remark` is
   // shown by Pipe::Describe().

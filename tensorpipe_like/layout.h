@@ -69,12 +69,6 @@ class Layout {
   // cannot decide; slices and permutations of a dense tensor need no search.
   absl::Status CheckNoOverlap() const;
 
-  // The size from `least` to `most` in which to copy consecutive chunks. A
-  // transposed tensor wants many whole rows at once, since a chunk uses only so
-  // many elements of each cache line and page. Others get about `least`.
-  // 0 < least <= most.
-  size_t ChunkBytes(size_t least, size_t most) const;
-
   friend bool operator==(const Layout&, const Layout&) = default;
 
  private:

@@ -3,6 +3,31 @@
 #include "tensorpipe_like/layout.h"
 
 namespace tensorpipe_like {
+namespace {
+
+// Whether `visit` holds for the size of a run, of a row of runs, and so on.
+template <typename Visit>
+bool AllSteps(const Layout& layout, Visit visit) {
+  size_t step = layout.run_bytes();
+  for (const Layout::Axis& axis : layout.axes()) {
+    if (!visit(step)) return false;
+    step *= axis.size;
+  }
+  return visit(step);
+}
+
+// A peer may give any layout. One that no view of the target's shape could have
+// would take a queue as long as copying it run by run, all in one batch.
+bool AreOfOneShape(const Region& a, const Region& b) {
+  if (a.layout == nullptr || b.layout == nullptr) return true;
+  return a.offset == b.offset && AllSteps(*a.layout, [&b](size_t one) {
+           return AllSteps(*b.layout, [one](size_t other) {
+             return one % other == 0 || other % one == 0;
+           });
+         });
+}
+
+}  // namespace
 
 RegionCursor::RegionCursor(Regions regions) : rest_(regions) {
   for (const Region& region : regions) left_ += region.size;
@@ -36,7 +61,8 @@ std::vector<Copy> RegionCursor::NextBatch(Way way, Segment buffer,
                                           const CopyQueue& queue) {
   std::vector<Copy> copies;
   while (!done() && buffer.size > 0 && copies.size() < queue.MaxCopies()) {
-    const Region piece = NextFor(queue, buffer.size);
+    const Region piece =
+        queue.CopiesStrided() ? Next(buffer.size) : NextRun(buffer.size);
     const Region packed = {buffer.data, piece.size};
     copies.push_back(way == Way::kPack ? CopyOf(packed, piece)
                                        : CopyOf(piece, packed));
@@ -51,17 +77,16 @@ std::vector<Copy> RegionCursor::NextBatchFrom(RegionCursor& source,
   std::vector<Copy> copies;
   while (!done() && !source.done() && max_bytes > 0 &&
          copies.size() < queue.MaxCopies()) {
-    const size_t room = RegionCursor(*this).NextFor(queue, max_bytes).size;
-    const Region from = source.NextFor(queue, room);
-    copies.push_back(CopyOf(NextFor(queue, from.size), from));
+    const bool whole =
+        queue.CopiesStrided() &&
+        AreOfOneShape(RegionCursor(*this).Next(), RegionCursor(source).Next());
+    const auto next = whole ? &RegionCursor::Next : &RegionCursor::NextRun;
+    const size_t room = (RegionCursor(*this).*next)(max_bytes).size;
+    const Region from = (source.*next)(room);
+    copies.push_back(CopyOf((this->*next)(from.size), from));
     max_bytes -= from.size;
   }
   return copies;
-}
-
-Region RegionCursor::NextFor(const CopyQueue& queue, size_t max_bytes) {
-  return at_strides() && !queue.CopiesStrided() ? NextRun(max_bytes)
-                                                : Next(max_bytes);
 }
 
 }  // namespace tensorpipe_like

@@ -67,8 +67,6 @@ class RegionCursor {
                                   const CopyQueue& queue);
 
  private:
-  Region NextFor(const CopyQueue& queue, size_t max_bytes);
-
   Regions rest_;
   size_t passed_ = 0;  // Of the first.
   size_t left_ = 0;

@@ -84,6 +84,13 @@ class Connection {
   virtual absl::StatusOr<UniqueFd> TakeFd(uint64_t /*ticket*/) {
     return absl::UnimplementedError("the transport passes no descriptors");
   }
+
+  // Likewise, but it fails unless the kernel vouches that this very process
+  // sent the descriptor. The peer's pid is no proof of that: a child may have
+  // inherited the connection.
+  virtual absl::StatusOr<UniqueFd> TakeOwnFd(uint64_t /*ticket*/) {
+    return absl::UnimplementedError("the transport passes no descriptors");
+  }
 };
 
 // Takes connections until it is destroyed.

@@ -19,7 +19,8 @@ namespace {
 
 constexpr size_t kChunksAhead = 2;
 
-// A process may hold two releases of the library. Change this with Board.
+// A process may hold two releases of the library. Change this with Board,
+// Region or Layout.
 constexpr uint64_t kBoardLayout = 1;
 
 // From the sender: kBoard with its layout and a ticket, and kLent with a
@@ -166,7 +167,7 @@ class LoanReceiver final : public Lane {
       return absl::FailedPreconditionError(
           "the peer is another release of the library");
     }
-    TPL_ASSIGN_OR_RETURN(UniqueFd fd, host_.TakeFd(ticket));
+    TPL_ASSIGN_OR_RETURN(UniqueFd fd, host_.TakeOwnFd(ticket));
     board_ = Parcel<Board>(std::move(fd)).Unwrap();
     if (board_ == nullptr) return absl::UnavailableError("the sender has gone");
 

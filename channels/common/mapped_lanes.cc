@@ -71,6 +71,8 @@ class MappedSender final : public PullSender {
   }
 
   absl::Status StartSharing(const SharedBlock& block) {
+    // The receiver's limit counts blocks that it has yet to hear are freed.
+    if (shares_.size() >= SharedBlocks::kMost) RevokeFreed();
     if (bell_watch_ == nullptr) {
       bell_ =
           std::make_shared<UniqueFd>(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
@@ -78,8 +80,6 @@ class MappedSender final : public PullSender {
       TPL_ASSIGN_OR_RETURN(
           bell_watch_, loop_.WatchFd(bell_->get(), [this] { RevokeFreed(); }));
     }
-    // The receiver's limit counts blocks that it has yet to hear are freed.
-    if (shares_.size() >= SharedBlocks::kMost) RevokeFreed();
     TPL_ASSIGN_OR_RETURN(const uint64_t ticket, host_.SendFd(block.fd));
     blocks_.RingWhenFreed(block, bell_);
     shares_.emplace(block.id, Share{block});

@@ -33,14 +33,22 @@ absl::Status PullSender::OnNote(std::string_view note) {
   if (!in.ok() || parts_answered_ == parts_offered_) return MalformedNote();
   const auto job = jobs_.find(transfers_[parts_answered_++ % kPartsAhead]);
   if (job == jobs_.end()) return absl::OkStatus();
-  if (!failure.empty()) return absl::UnavailableError(Printable(failure));
-  if (--job->second.unanswered == 0 && job->second.rest.done())
+  if (!failure.empty()) {
+    failure_.Update(absl::UnavailableError(Printable(failure)));
+  } else if (--job->second.unanswered == 0 && job->second.rest.done()) {
     Cancel(job->first);
+  }
   return absl::OkStatus();
 }
 
 void PullSender::Work() {
   const size_t unanswered = parts_offered_ - parts_answered_;
+  if (!failure_.ok()) {
+    // Failing frees the lane's buffers, which a later part may still be read
+    // from.
+    if (unanswered == 0) host_.Fail(failure_);
+    return;
+  }
   if (unanswered == 0 && jobs_.empty()) return OnIdle();
   const auto next =
       std::find_if(jobs_.begin(), jobs_.end(),

@@ -65,6 +65,7 @@ class PullSender : public Lane {
   std::array<uint64_t, kPartsAhead> transfers_ = {};  // By slot.
   uint64_t parts_offered_ = 0;
   uint64_t parts_answered_ = 0;
+  absl::Status failure_;
 };
 
 class PullReceiver : public Lane {

@@ -14,7 +14,7 @@ namespace tensorpipe_like::cuda {
 class CudaDeviceType : public DeviceType {
  public:
   // As AllocateShared(), for memory that only the library uses: freeing it does
-  // not wait for the GPU.
+  // not wait for the GPU. Either is zeroed.
   virtual absl::StatusOr<SharedMemory> Export(Device device, size_t bytes) = 0;
 };
 

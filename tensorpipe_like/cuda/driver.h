@@ -47,13 +47,14 @@
   F(MemSetAccess)                 \
   F(MemUnmap)                     \
   F(MemcpyAsync)                  \
+  F(MemsetD8Async)                \
   F(MemcpyPeerAsync)              \
   F(ModuleGetFunction)            \
   F(ModuleLoadData)               \
   F(ModuleUnload)                 \
   F(PointerGetAttribute)          \
   F(PointerGetAttributes)         \
-  F(StreamCreate)                 \
+  F(StreamCreateWithPriority)     \
   F(StreamDestroy)                \
   F(StreamIsCapturing)            \
   F(StreamSynchronize)            \

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "tensorpipe_like/cuda/device_guard.h"
+#include "tensorpipe_like/cuda/streams.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 
@@ -24,7 +25,12 @@ class Mapping {
   Mapping& operator=(const Mapping&) = delete;
   ~Mapping() {
     const DeviceGuard guard(gpu_);
-    if (mapped_ && user_ == UsedBy::kProgram) gpu_.driver->CtxSynchronize();
+    // That is refused during a graph capture. A leak is better than a fault.
+    if (mapped_ && user_ == UsedBy::kProgram &&
+        gpu_.driver->CtxSynchronize() ==
+            CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) {
+      return;
+    }
     if (mapped_) gpu_.driver->MemUnmap(address_, bytes_);
     if (address_ != 0) gpu_.driver->MemAddressFree(address_, bytes_);
     if (handle_.has_value()) gpu_.driver->MemRelease(*handle_);
@@ -78,6 +84,16 @@ absl::Status CheckSupport(const Gpu& gpu) {
   return absl::OkStatus();
 }
 
+// New memory may hold what this process had there before, and a peer will be
+// able to read all of it.
+absl::Status Wipe(const Gpu& gpu, void* memory, size_t bytes) {
+  TPL_ASSIGN_OR_RETURN(const OwnStream stream, OwnStream::Create(gpu));
+  TPL_RETURN_IF_ERROR(TPL_CUDA_CALL(*gpu.driver, MemsetD8Async,
+                                    ToDevicePointer(memory), 0, bytes,
+                                    stream.handle()));
+  return TPL_CUDA_CALL(*gpu.driver, StreamSynchronize, stream.handle());
+}
+
 }  // namespace
 
 absl::StatusOr<SharedMemory> ExportMemory(const Gpu& gpu, size_t bytes,
@@ -92,6 +108,14 @@ absl::StatusOr<SharedMemory> ExportMemory(const Gpu& gpu, size_t bytes,
   properties.requestedHandleTypes = kHandleType;
   properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
   properties.location.id = gpu.ordinal;
+  if (user == UsedBy::kProgram) {
+    // So that a network card can register it, as it can cudaMalloc()'s.
+    int rdma = 0;
+    driver.DeviceGetAttribute(
+        &rdma, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+        gpu.device);
+    properties.allocFlags.gpuDirectRDMACapable = rdma != 0 ? 1 : 0;
+  }
   size_t unit = 0;
   TPL_RETURN_IF_ERROR(TPL_CUDA_CALL(driver, MemGetAllocationGranularity, &unit,
                                     &properties,
@@ -105,6 +129,7 @@ absl::StatusOr<SharedMemory> ExportMemory(const Gpu& gpu, size_t bytes,
   TPL_RETURN_IF_ERROR(
       TPL_CUDA_CALL(driver, MemCreate, &handle, bytes, &properties, 0));
   TPL_RETURN_IF_ERROR(mapping->Map(handle, CU_MEM_ACCESS_FLAGS_PROT_READWRITE));
+  TPL_RETURN_IF_ERROR(Wipe(gpu, mapping->data(), bytes));
   int fd = -1;
   TPL_RETURN_IF_ERROR(TPL_CUDA_CALL(driver, MemExportToShareableHandle, &fd,
                                     handle, kHandleType, 0));

@@ -37,8 +37,11 @@ absl::StatusOr<OwnStream> OwnStream::Create(const Gpu& gpu) {
   const DeviceGuard guard(gpu);
   TPL_RETURN_IF_ERROR(guard.status());
   CUstream stream = nullptr;
-  TPL_RETURN_IF_ERROR(TPL_CUDA_CALL(*gpu.driver, StreamCreate, &stream,
-                                    CU_STREAM_NON_BLOCKING));
+  // The driver lowers it to its highest, so that the copy kernels do not queue
+  // behind the program's large grids.
+  constexpr int kUrgent = -100;
+  TPL_RETURN_IF_ERROR(TPL_CUDA_CALL(*gpu.driver, StreamCreateWithPriority,
+                                    &stream, CU_STREAM_NON_BLOCKING, kUrgent));
   return OwnStream(gpu, stream);
 }
 

@@ -1,6 +1,7 @@
 #include "tensorpipe_like/protocol/lane_allowance.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "tensorpipe_like/cause.h"
@@ -33,16 +34,19 @@ absl::Status PeerDevices::Admit(Device device) {
 
 absl::Status LaneAllowance::Admit(uint64_t lane,
                                   const Registry<Channel>::Entry* channel,
-                                  const Route& route, const LaneSet& lanes) {
+                                  const Route& route, const LaneSet& lanes,
+                                  uint64_t activity) {
   TPL_RETURN_IF_ERROR(targets_.Admit(route.target));
   const auto use =
       std::find_if(uses_.begin(), uses_.end(), [&](const Use& each) {
         return each.channel == channel && each.route == route;
       });
   if (use == uses_.end()) {
-    uses_.push_back({channel, route, lane, kDebtPerOpening});
+    uses_.push_back({channel, route, lane, kDebtPerOpening, activity});
   } else if (lanes.RouteOf(use->lane) != nullptr) {
     return absl::AlreadyExistsError("such a lane is open already");
+  } else if (std::exchange(use->activity, activity) != activity) {
+    use->lane = lane;  // A context that is seldom polled sees little time pass.
   } else if (use->debt >= kMostDebt) {
     return absl::ResourceExhaustedError("the lane is opened too often");
   } else {

@@ -31,8 +31,10 @@ class PeerDevices {
 // route, and opens it again only after it has been idle for seconds.
 class LaneAllowance {
  public:
+  // `activity` changes with each send.
   absl::Status Admit(uint64_t lane, const Registry<Channel>::Entry* channel,
-                     const Route& route, const LaneSet& lanes);
+                     const Route& route, const LaneSet& lanes,
+                     uint64_t activity);
   void Pass(absl::Duration elapsed);
 
   uint64_t admitted() const { return admitted_; }
@@ -43,6 +45,7 @@ class LaneAllowance {
     Route route;
     uint64_t lane;        // The latest.
     absl::Duration debt;  // Grows with each opening, and shrinks with time.
+    uint64_t activity;
   };
 
   PeerDevices targets_;

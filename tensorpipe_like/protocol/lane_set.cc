@@ -69,6 +69,11 @@ class LaneSet::End final : public LaneHost {
     return set_.link_.stream->connection->TakeFd(ticket);
   }
 
+  absl::StatusOr<UniqueFd> TakeOwnFd(uint64_t ticket) override {
+    if (broken) return absl::CancelledError("the lane is closed");
+    return set_.link_.stream->connection->TakeOwnFd(ticket);
+  }
+
   void Ready(std::string_view remark) override {
     set_.Report([&set = set_, lane_id = id, text = std::string(remark)] {
       if (set.FindOpen(lane_id) != nullptr)

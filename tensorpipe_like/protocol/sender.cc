@@ -16,8 +16,9 @@ namespace {
 constexpr size_t kBurstMessageBytes = size_t{4} << 10;
 constexpr size_t kBurstBytes = size_t{64} << 10;
 
-// Channels times routes. Sixteen GPUs at each end need 1,156.
-constexpr size_t kMaxLanes = 2048;
+// Routes times channels, with room for a few from outside the tree.
+constexpr size_t kMaxLanes =
+    (PeerDevices::kMost + 1) * (PeerDevices::kMost + 1) * 8;
 
 }  // namespace
 
@@ -56,6 +57,8 @@ Awaited Sender::OldestWait() const {
   const SendRequest& request = *queue_.front();
   if (!request.fences.empty()) return Awaited::kStream;
   if (!request.quiet()) return Awaited::kData;
+  if (!request.id.has_value() && credit_.open())
+    return Awaited::kData;  // Earlier data.
   return request.id.has_value() ? Awaited::kReceive : Awaited::kCredit;
 }
 
@@ -307,7 +310,8 @@ absl::Status Sender::OpenLane(uint64_t lane, std::string_view name,
   const auto* channel = FindEntry(link_.paths->ChannelsFor(route), name);
   if (channel == nullptr)
     return absl::NotFoundError("the sender has no such channel");
-  TPL_RETURN_IF_ERROR(allowance_.Admit(lane, channel, route, lanes_));
+  TPL_RETURN_IF_ERROR(
+      allowance_.Admit(lane, channel, route, lanes_, activity()));
   return lanes_.Open(lane, *channel, route);
 }
 

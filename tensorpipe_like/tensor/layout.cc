@@ -108,34 +108,6 @@ Layout Layout::Decode(WireReader& reader) {
   return reader.ok() ? layout : Layout();
 }
 
-size_t Layout::ChunkBytes(size_t least, size_t most) const {
-  // What a chunk should use of each place in memory that it visits.
-  constexpr size_t kVisitBytes = 256;
-  if (contiguous() || run_bytes_ >= kVisitBytes) return least;
-
-  // A row is one step along the axis whose elements lie closest together.
-  size_t row_bytes = run_bytes_;
-  size_t closest = kVisitBytes;
-  size_t step_bytes = run_bytes_;
-  for (const Axis& axis : axes_) {
-    const size_t distance = std::abs(axis.stride);
-    if (distance != 0 && distance < closest) {
-      closest = distance;
-      row_bytes = step_bytes;
-    }
-    step_bytes *= axis.size;
-  }
-  if (row_bytes > most) return most;
-  // Chunks that end with a cache line keep the next one's accesses aligned.
-  const size_t rows_in_line = std::max<size_t>(64 / closest, 1);
-  const size_t group = most / row_bytes >= rows_in_line ? rows_in_line : 1;
-  const size_t rows =
-      std::max(kVisitBytes / closest, (least - 1) / row_bytes + 1);
-  const size_t groups =
-      std::min((rows - 1) / group + 1, most / row_bytes / group);
-  return std::max(least, groups * group * row_bytes);
-}
-
 RunCursor::RunCursor(const Layout* layout, size_t offset, size_t size)
     : left_(size), in_run_(offset) {
   if (layout == nullptr || layout->contiguous()) return;

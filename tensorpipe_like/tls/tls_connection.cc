@@ -87,6 +87,11 @@ class TlsConnection final : public Connection {
                               : Connection::TakeFd(ticket);
   }
 
+  absl::StatusOr<UniqueFd> TakeOwnFd(uint64_t ticket) override {
+    return traits_.passes_fds ? inner_->TakeOwnFd(ticket)
+                              : Connection::TakeOwnFd(ticket);
+  }
+
  private:
   enum class State { kAuthenticating, kEncrypted, kPlain, kFailed };
 

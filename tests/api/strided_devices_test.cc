@@ -2,6 +2,8 @@
 #include <cstring>
 
 #include "tensorpipe_like/device_type.h"
+#include "tensorpipe_like/layout.h"
+#include "tensorpipe_like/region.h"
 #include "tests/api/link.h"
 #include "tests/api/note_channel.h"
 #include "tests/support/status.h"
@@ -93,6 +95,26 @@ TEST(Strides, WorkOnADeviceThatCopiesOnlyRuns) {
   ExpectRandomViewsToCross(link, toy, Device::Cpu());
   ExpectRandomViewsToCross(link, Device::Cpu(), toy);
   EXPECT_GT(CarriedBytes(link.client.Describe().sent)["cuda_staged"], 0);
+}
+
+TEST(Strides, OfUnlikeShapesAreCopiedABatchAtATime) {
+  const auto queue =
+      OrDie(OrDie(NewContext().device_types().Find("cpu"))->NewCopyQueue({}));
+  std::string bytes(30'000, 'x');
+  const auto copies = [&](const TensorView& to, const TensorView& from) {
+    const Layout to_layout = OrDie(Layout::Of(to));
+    const Layout from_layout = OrDie(Layout::Of(from));
+    const Region target = {bytes.data(), to_layout.size(), &to_layout};
+    const Region source = {bytes.data(), from_layout.size(), &from_layout};
+    RegionCursor sources({&source, 1});
+    return RegionCursor({&target, 1})
+        .NextBatchFrom(sources, SIZE_MAX, *queue)
+        .size();
+  };
+  const TensorView threes = {.shape = {4000, 3}, .strides = {5, 1}};
+  EXPECT_EQ(copies(threes, {.shape = {4000, 3}, .strides = {1, 4000}}), 1);
+  EXPECT_EQ(copies(threes, {.shape = {3000, 4}, .strides = {5, 1}}),
+            queue->MaxCopies());
 }
 
 TEST(Strides, WorkOnAChannelFromOutside) {

@@ -5,7 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "tensorpipe_like/device_type.h"
 #include "tests/conformance/conformance.h"
+#include "tests/support/or_die.h"
+#include "tests/support/pattern.h"
 #include "tests/support/sanitizers.h"
 #include "tests/tensor/random_views.h"
 
@@ -61,6 +64,9 @@ StridedPairs LargePairs() {
                      transposed);
   pairs.emplace_back(random, long_rows, short_runs);
   pairs.emplace_back(random, broadcast, long_rows);
+  const ViewPlan rows =
+      ViewPlan::Of(OpaqueDType(1), {1100, 1030}, {1051, 1}, 5);
+  pairs.emplace_back(random, rows, rows);
   return pairs;
 }
 
@@ -98,24 +104,61 @@ void ReceivePairs(const End& end, const StridedPairs& pairs) {
 constexpr uint64_t kStridedMessages =
     kAddressSanitizer || kThreadSanitizer ? 12 : 60;
 
-TEST_P(Conformance, RandomViewsAgreeWithANaiveLoop) {
-  const auto each = [](auto move) {
-    return [move](End& end) {
-      for (uint64_t seed = 0; seed < kStridedMessages && !HasFailure();
-           ++seed) {
-        SCOPED_TRACE(seed);
-        move(end, RandomPairs(seed));
-      }
-    };
+auto ForEachSeed(void (*move)(const End&, const StridedPairs&)) {
+  return [move](End& end) {
+    for (uint64_t seed = 0;
+         seed < kStridedMessages && !testing::Test::HasFailure(); ++seed) {
+      SCOPED_TRACE(seed);
+      move(end, RandomPairs(seed));
+    }
   };
+}
+
+TEST_P(Conformance, RandomViewsAgreeWithANaiveLoop) {
   // So that some messages ride inline, some take the channel, and some do both.
-  Run({.eager_bytes = 2 * kKiB}, each(&SendPairs), each(&ReceivePairs));
+  Run({.eager_bytes = 2 * kKiB}, ForEachSeed(&SendPairs),
+      ForEachSeed(&ReceivePairs));
 }
 
 TEST_P(Conformance, LargeViewsAgreeWithANaiveLoop) {
   const StridedPairs pairs = LargePairs();
   Run([&](End& end) { SendPairs(end, pairs); },
       [&](End& end) { ReceivePairs(end, pairs); });
+}
+
+// The largest chunk of any channel is 64 MiB.
+TEST_P(LongConformance, AViewOverManyChunksAgreesWithANaiveLoop) {
+  RandomViews random(2);
+  const DType wide = OpaqueDType(1016);
+  StridedPairs pairs;
+  pairs.emplace_back(random, ViewPlan::Of(wide, {301, 233}, {1, 303}),
+                     ViewPlan::Of(wide, {301, 233}, {-240, 1}));
+  Run([&](End& end) { SendPairs(end, pairs); },
+      [&](End& end) { ReceivePairs(end, pairs); });
+}
+
+class BetweenTwoGpus : public Conformance {};
+
+std::vector<Path> PathsBetweenTwoGpus() {
+  std::vector<Path> paths = AllPaths();
+  std::erase_if(paths, [](const Path& path) {
+    return !path.source.is_cuda() || !path.target.is_cuda() ||
+           path.transport != "shm";
+  });
+  for (Path& path : paths) path.target = Device::Cuda(1);
+  return paths;
+}
+
+INSTANTIATE_TEST_SUITE_P(, BetweenTwoGpus,
+                         testing::ValuesIn(PathsBetweenTwoGpus()),
+                         testing::PrintToStringParamName());
+
+TEST_P(BetweenTwoGpus, RandomViewsAgreeWithANaiveLoop) {
+  const auto cuda = OrDie(OrDie(Context::Create()).device_types().Find("cuda"));
+  if (OrDie(cuda->ListDevices()).size() < 2)
+    GTEST_SKIP() << "It needs two GPUs";
+  Run({.eager_bytes = 2 * kKiB}, ForEachSeed(&SendPairs),
+      ForEachSeed(&ReceivePairs));
 }
 
 TEST_P(Conformance, ATargetThatOverlapsItselfIsRefusedByName) {
@@ -168,7 +211,12 @@ TEST_P(Conformance, NothingIsUnpackedAfterACancellation) {
           receive.Wait().IgnoreError();  // It may have been too late.
           target.Fill(kReusedSeed);
         }
+        const std::string blank = spare.Read();
         EXPECT_OK(end.pipe.ReceiveInto({{.view = rows_of(spare)}}));
+        std::string expected = PatternString(kBytes, 1);
+        for (size_t gap = kRowBytes; gap < kBytes; gap += kRowBytes + 1)
+          expected[gap] = blank[gap];
+        EXPECT_EQ(Difference(spare.Read(), expected), "");
         for (const TestBuffer& target : targets)
           EXPECT_OK(target.Holds(kReusedSeed));
       });
@@ -195,7 +243,7 @@ TEST_P(LongConformance, AHugeTransposeNeedsLittleMemory) {
       const TestBuffer buffer = end.memory.New(kBytes, sends ? 1 : kBlankSeed);
       TensorView view = TensorView::Of(reinterpret_cast<float*>(buffer.data()),
                                        {kRows, kColumns});
-      view.strides = {1, kRows};
+      if (sends) view.strides = {1, kRows};
       end.Barrier();
       const size_t before = AnonymousBytes();
       const Operation move =
@@ -205,7 +253,10 @@ TEST_P(LongConformance, AHugeTransposeNeedsLittleMemory) {
       while (!move.WaitFor(absl::Milliseconds(5)))
         most = std::max(most, AnonymousBytes());
       EXPECT_OK(move.Wait());
-      EXPECT_OK(buffer.Holds(1));
+      for (int64_t i = 0; !sends && i < kRows * kColumns; i += 100'003) {
+        const size_t from = i % kColumns * kRows + i / kColumns;
+        ASSERT_OK(end.memory.Holds(buffer.view(4 * i, 4), 1, 4 * from));
+      }
       EXPECT_LT(most - before, 64 * kMiB);
       std::cout << "extra memory: " << (most - before) / kKiB << " KiB\n";
       end.Barrier();

@@ -1,4 +1,5 @@
 // GPU memory from Context::Allocate(), which a peer takes in one copy.
+#include "tensorpipe_like/device_type.h"
 #include "tests/cuda/fixture.h"
 
 namespace tensorpipe_like::test {
@@ -78,6 +79,21 @@ TEST_F(Mapped, MemoryThatCannotBeImportedTakesTheNextChannel) {
     EXPECT_CONTAINS(end.Refusal("cuda_ipc_mapped"),
                     "cuMemImportFromShareableHandle");
   });
+}
+
+TEST_F(Mapped, MemoryShowsAPeerNothingStale) {
+  const Context context = OrDie(Context::Create());
+  const TestBuffer copy = TestMemory(context, Device::Cuda()).New(2 * kMiB);
+  const auto cuda = OrDie(context.device_types().Find("cuda"));
+  const SharedMemory shared =
+      OrDie(cuda->AllocateShared(Device::Cuda(0), kMiB));
+  ASSERT_GE(shared.bytes, copy.size());
+  const auto queue = OrDie(cuda->NewCopyQueue(Device::Cuda(0)));
+  const Copy all = {copy.data(), static_cast<char*>(shared.memory.get()),
+                    copy.size()};
+  ASSERT_OK(OrDie(queue->Enqueue({Device::Cuda(0), Device::Cuda(0), {all}}))
+                ->Await());
+  EXPECT_EQ(copy.Read().find_first_not_of('\0'), std::string::npos);
 }
 
 // The simulated driver would report an early free, and a GPU a bad address.

@@ -456,7 +456,7 @@ TEST_F(FailureTest, IpcGivesWayAtAnyStepOfTheSendersSetup) {
   RunTwoSides([](Side& side) {
     for (const char* function :
          {"cuMemCreate", "cuMemExportToShareableHandle", "cuMemAddressReserve",
-          "cuMemMap", "cuMemSetAccess", "cuStreamCreate"}) {
+          "cuMemMap", "cuMemSetAccess", "cuStreamCreateWithPriority"}) {
       ExpectFallback(side, At::kSender, FailOnce(function), kMiB, "cuda_ipc",
                      "cuda_staged");
     }
@@ -467,7 +467,7 @@ TEST_F(FailureTest, IpcGivesWayAtAnyStepOfTheReceiversSetup) {
   RunTwoSides([](Side& side) {
     for (const char* function :
          {"cuMemImportFromShareableHandle", "cuMemAddressReserve", "cuMemMap",
-          "cuMemSetAccess", "cuStreamCreate", "cuMemcpyAsync"}) {
+          "cuMemSetAccess", "cuStreamCreateWithPriority", "cuMemcpyAsync"}) {
       ExpectFallback(side, At::kReceiver, FailOnce(function), kMiB, "cuda_ipc",
                      "cuda_staged");
     }
@@ -492,7 +492,8 @@ TEST_F(FailureTest, XthGivesWayAtSetupAndInMidTransfer) {
   RunTwoSides(
       [](Side& side) {
         for (const sim::Failure& failure :
-             {FailOnce("cuStreamCreate"), FailOnce("cuMemcpyAsync", 1)}) {
+             {FailOnce("cuStreamCreateWithPriority"),
+              FailOnce("cuMemcpyAsync", 1)}) {
           ExpectFallback(side, At::kReceiver, failure, kMiB, "cuda_xth",
                          "cuda_ipc");
         }
@@ -509,11 +510,12 @@ TEST_F(FailureTest, WithNoChannelLeftTheMessageCanStillGoToTheCpu) {
       EXPECT_OK(end.pipe().Send({.tensors = {buffer.tensor()}}));
       return;
     }
-    const InjectedFailure injected({"cuStreamCreate", CUDA_ERROR_UNKNOWN});
+    const InjectedFailure injected(
+        {"cuStreamCreateWithPriority", CUDA_ERROR_UNKNOWN});
     const absl::Status status =
         end.pipe().ReceiveInto({buffer.tensor()}).status();
     EXPECT_CAUSE(status, kNoPath);
-    EXPECT_CONTAINS(status, "cuStreamCreate: CUDA_ERROR_UNKNOWN");
+    EXPECT_CONTAINS(status, "cuStreamCreateWithPriority: CUDA_ERROR_UNKNOWN");
     const TestBuffer on_cpu = TestMemory(end.context()).New(kBulkBytes);
     EXPECT_OK(end.pipe().ReceiveInto({on_cpu.tensor()}));
     EXPECT_OK(on_cpu.Holds(1));

@@ -100,6 +100,10 @@ class WiredConnection final : public Connection {
     return inner_->TakeFd(ticket);
   }
 
+  absl::StatusOr<UniqueFd> TakeOwnFd(uint64_t ticket) override {
+    return inner_->TakeOwnFd(ticket);
+  }
+
  private:
   // Moves as much as the inner connection would, but point by point.
   absl::StatusOr<size_t> Move(decltype(&Connection::Read) call,

@@ -41,7 +41,6 @@ std::vector<Setting> AllSettings() {
           {"ConnectsByTls", Part::kConnects, {{"tcp"}}, {}, true},
           {"ListensByTlsAndMovesToShm", Part::kListens, {}, {}, true},
           {"Cma", Part::kConnects, {{"cma"}}},
-          {"Mapped", Part::kConnects, {{"mapped", "basic"}}},
           {"CudaStaged", Part::kListens, {{"cuda_staged"}}, kGpu},
           {"CudaIpc", Part::kConnects, {}, kGpu},
           {"Xth", Part::kTalksToItself, {}},
@@ -70,6 +69,7 @@ void ServeEchoes(Side& side, const Setting& setting) {
   const Device device = setting.device;
   const Context context = NewContext(
       {.log_level = LogLevel::kOff, .credentials = setting.credentials()});
+  AllowStaleGpuReads(true);
   const Listener listener = OrDie(context.Listen(kAnyTcpUrl));
   const auto echo = [device](absl::StatusOr<Pipe> pipe) {
     if (pipe.ok()) EchoAll(std::make_shared<Pipe>(*std::move(pipe)), device);
@@ -132,6 +132,7 @@ class Victim {
     const absl::Cleanup drop = [&] { InLibrary([&] { *pipe = {}; }); };
     absl::Status status = EchoSmall(*pipe);
     if (status.ok()) status = EchoLarge(*pipe);
+    if (status.ok()) status = EchoStrided(context, *pipe);
     if (status.ok()) status = Interrupt(*pipe);
     if (status.ok()) status = InLibrary([&] { return pipe->Describe(); }).state;
     return status.ok() ? InLibrary([&] { return pipe->Close(); }) : status;
@@ -207,6 +208,32 @@ class Victim {
     if (!echo.ok()) return echo.status();
     const absl::Status large = memory_.Holds(echo->tensors[0].view, 2);
     return large.ok() ? memory_.Holds(echo->tensors[1].view, 1) : large;
+  }
+
+  // From memory that can be shared. Reversed at both ends, it is as it was.
+  absl::Status EchoStrided(const Context& context, const Pipe& pipe) {
+    constexpr int64_t kRows = 100;
+    constexpr int64_t kRowBytes = 1000;
+    auto block =
+        InLibrary([&] { return context.Allocate(memory_.device(), kMiB); });
+    if (!block.ok()) return block.status();
+    const absl::Cleanup drop = [&] { InLibrary([&] { block->reset(); }); };
+    const TensorView plain =
+        TensorView::Bytes(block->get(), kRows * kRowBytes, memory_.device());
+    memory_.Fill(plain, 3);
+    const TestBuffer target = memory_.New(kRows * kRowBytes);
+    const auto reversed = [](TensorView view) {
+      view.data = static_cast<char*>(view.data) + (kRows - 1) * kRowBytes;
+      view.shape = {kRows, kRowBytes};
+      view.strides = {-kRowBytes, 1};
+      return std::vector<Tensor>{{.view = view}};
+    };
+    const Message message = {"", reversed(plain)};
+    const std::vector<Tensor> targets = reversed(target.view());
+    absl::Status status = InLibrary([&] { return pipe.Send(message); });
+    if (!status.ok()) return status;
+    status = InLibrary([&] { return pipe.ReceiveInto(targets); }).status();
+    return status.ok() ? target.Holds(3) : status;
   }
 
   absl::Status Interrupt(const Pipe& pipe) {

@@ -84,9 +84,7 @@ absl::StatusOr<std::unique_ptr<CopyQueue>> HostGpu::NewCopyQueue(
 }
 
 absl::StatusOr<SharedMemory> HostGpu::Export(Device device, size_t bytes) {
-  TPL_ASSIGN_OR_RETURN(const auto memory, New(device, bytes, kStaleByte));
-  last_export = memory;
-  last_export_bytes = bytes;
+  TPL_ASSIGN_OR_RETURN(const auto memory, New(device, bytes, 0));
   return SharedMemory{memory, bytes, UniqueFd(eventfd(0, EFD_CLOEXEC))};
 }
 

@@ -43,8 +43,6 @@ class HostGpu final : public cuda::CudaDeviceType {
   size_t live_bytes = 0;
   size_t largest_staging = 0;
   size_t largest_batch = 0;
-  std::weak_ptr<void> last_export;
-  size_t last_export_bytes = 0;
 
  private:
   absl::StatusOr<std::shared_ptr<void>> New(Device device, size_t bytes,

@@ -269,7 +269,7 @@ TEST_F(HostilePeer, VerdictsAreBoundedAndEscaped) {
   const ChannelInfo kept = peer.session().Describe().sent.channels.back();
   EXPECT_EQ(kept.name.size(), 4 * 128U);
   EXPECT_EQ(kept.detail, Printable(std::string(9000, '\x9b')));
-  for (int i = 0; i < 2060; ++i)
+  for (int i = 0; i < 9000; ++i)
     peer.Say(VerdictFrame({.rank = 9, .info = {}}));
   EXPECT_TRUE(IsFaulty("too many verdicts"));
 }
@@ -372,15 +372,20 @@ TEST_F(HostilePeer, ATensorMustLieWithinItsMappedBlock) {
   EXPECT_FALSE(is_taken(100, -11));
 }
 
-TEST_F(HostilePeer, ANewRingShowsItNothingStale) {
+TEST_F(HostilePeer, AFailedPullEndsItsLaneOnlyOnceNoPartIsBeingRead) {
   ScriptedPeer& peer = Open();
-  SendFromGpu();
-  peer.Say(OpenLaneFrame(2, "cuda_ipc", {Device::Cuda(0), Device::Cuda(0)}));
-  const std::shared_ptr<void> ring = peer.gpu->last_export.lock();
-  ASSERT_NE(ring, nullptr);
-  const std::string_view bytes(static_cast<char*>(ring.get()),
-                               peer.gpu->last_export_bytes);
-  EXPECT_EQ(bytes.find(kStaleByte), bytes.npos);
+  peer.Say(OpenLaneFrame(2, "cma"));
+  for (const uint64_t message : {0, 1}) {
+    peer.victim.Send(std::string(kSentInBulk, 'x'));
+    peer.Say(FetchFrame(message, message + 1, 2, true, {0, 1}));
+  }
+  const auto answer = [&](std::string_view failure) {
+    peer.Say({FrameType::kReceiverNote,
+              std::string(WireWriter().Number(2, 0).Bytes(failure).view())});
+    return CountWritten(FrameType::kLaneFailed);
+  };
+  EXPECT_EQ(answer("no rights"), 0U);
+  EXPECT_EQ(answer(""), 1U);
 }
 
 TEST_F(HostilePeer, CmaIsProbedOnce) {
@@ -392,6 +397,7 @@ TEST_F(HostilePeer, CmaIsProbedOnce) {
                   reinterpret_cast<uintptr_t>(token.data()))
           .Bytes(token);
   Note(probe);
+  ASSERT_NE(Refusal("cma"), "the peer sent a malformed note");
   if (!Refusal("cma").empty()) GTEST_SKIP() << Refusal("cma");
   Note(probe);
   EXPECT_EQ(Refusal("cma"), "the peer sent a malformed note");

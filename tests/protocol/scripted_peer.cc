@@ -60,6 +60,9 @@ class ScriptedConnection final : public Connection {
     if (ticket > 0) return absl::NotFoundError("no such descriptor");
     return UniqueFd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   }
+  absl::StatusOr<UniqueFd> TakeOwnFd(uint64_t ticket) override {
+    return TakeFd(ticket);
+  }
 
  private:
   ScriptedWire& wire_;

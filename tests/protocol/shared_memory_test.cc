@@ -56,13 +56,16 @@ TEST_F(PeerSockets, OnlyTheLatestDescriptorsAreHeld) {
 }
 
 TEST_F(PeerSockets, AChildThatInheritsTheSocketDoesNotPassForThisProcess) {
+  ASSERT_TRUE(peer_.SendFd(some_fd_.get()).ok());
+  ASSERT_EQ(own_.Drain(), absl::OkStatus());
+  EXPECT_EQ(own_.TakeOwnFd(0).status(), absl::OkStatus());
   const pid_t child = fork();
   if (child == 0) _exit(peer_.SendFd(some_fd_.get()).ok() ? 0 : 1);
   int status = -1;
   ASSERT_EQ(waitpid(child, &status, 0), child);
   ASSERT_EQ(status, 0);
-  EXPECT_TRUE(absl::IsPermissionDenied(own_.Drain()));
-  EXPECT_FALSE(own_.HasFd(0));
+  ASSERT_EQ(own_.Drain(), absl::OkStatus());
+  EXPECT_TRUE(absl::IsFailedPrecondition(own_.TakeOwnFd(1).status()));
 }
 
 TEST(CheckSameUser, AReusedPidDoesNotStandInForTheUser) {

@@ -127,7 +127,6 @@ TEST(Layout, DecodesAnyNumbersSafely) {
     const ByteRun last = RunCursor(&layout, layout.size() - 1, 1).Next();
     ASSERT_GE(last.offset, layout.span_begin());
     ASSERT_LT(last.offset, layout.span_end());
-    ASSERT_LE(layout.ChunkBytes(100, 1000) - 100, 900);
   }
   EXPECT_GT(accepted, 1000);
 }
@@ -166,22 +165,6 @@ TEST(Layout, BoundsTheSearchForAnOverlap) {
   EXPECT_CONTAINS(check({3, 2}, {0, 1}), "it overlaps itself");
   EXPECT_CONTAINS(check({1 << 24, 1 << 24}, {(1 << 24) + 1, 1 << 24}),
                   "too long to check");
-}
-
-TEST(Layout, WantsChunksOfWholeRowsForATranspose) {
-  constexpr size_t kLeast = 256 << 10;
-  constexpr size_t kMost = 1 << 20;
-  const auto chunk = [](Dims shape, Dims strides) {
-    return OrDie(LayoutOf(kFloat32, std::move(shape), std::move(strides)))
-        .ChunkBytes(kLeast, kMost);
-  };
-  EXPECT_EQ(chunk({4096, 4096}, {}), kLeast);
-  EXPECT_EQ(chunk({4096, 256}, {4096, 1}), kLeast);
-  EXPECT_EQ(chunk({4096, 4096}, {1, 4096}), kMost);
-  EXPECT_EQ(chunk({4096, 3000}, {1, 4096}), 64 * 12'000);
-  EXPECT_EQ(chunk({4096, 5000}, {1, 4096}), 48 * 20'000);
-  EXPECT_EQ(chunk({4096, 100}, {1, 4096}), 656 * 400);
-  EXPECT_EQ(chunk({4096, 1 << 20}, {1, 4096}), kMost);
 }
 
 }  // namespace

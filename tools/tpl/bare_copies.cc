@@ -97,8 +97,9 @@ absl::StatusOr<double> MeasureTranspose(tpl::Device device, size_t side,
                                         absl::Duration duration) {
   TPL_ASSIGN_OR_RETURN(const tpl::Context context, tpl::Context::Create());
   TPL_ASSIGN_OR_RETURN(Workbench bench, Workbench::Open(context, device));
-  if (!bench.type->CopiesStrided()) {
-    return absl::UnimplementedError("this build has no copy kernels");
+  if (!bench.queue->CopiesStrided()) {
+    return absl::UnimplementedError(
+        "the copy kernels are missing or do not load");
   }
   const size_t bytes = side * side * sizeof(uint32_t);
   TPL_ASSIGN_OR_RETURN(const tpl::Tensor from, bench.NewOrdinaryBytes(bytes));

@@ -209,11 +209,8 @@ absl::Status PeerSocket::Drain() {
                           : ErrnoError(errno, "shm"));
     }
     auto [owned, sender] = TakeAttachments(message.header);
-    // Within a process, descriptors carry pointers. The socket's own pid is no
-    // proof: a child may have inherited the socket, or the pid been reused.
-    if (from_self && owned.valid() && sender != getpid()) {
-      return absl::PermissionDeniedError("another process poses as this one");
-    }
+    if (owned.valid() && sender != getpid())
+      only_this_process_has_sent_ = false;
     // One that the kernel had to drop still uses up its ticket.
     if (owned.valid() || (message.header.msg_flags & MSG_CTRUNC) != 0) {
       fds_.push_back(std::move(owned));
@@ -225,6 +222,12 @@ absl::Status PeerSocket::Drain() {
     }
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<UniqueFd> PeerSocket::TakeOwnFd(uint64_t ticket) {
+  absl::StatusOr<UniqueFd> fd = TakeFd(ticket);
+  if (only_this_process_has_sent_) return fd;
+  return absl::FailedPreconditionError("the peer is another process");
 }
 
 absl::StatusOr<UniqueFd> PeerSocket::TakeFd(uint64_t ticket) {

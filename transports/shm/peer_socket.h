@@ -54,6 +54,7 @@ class PeerSocket {
   // Among the descriptors that Drain() has taken in.
   bool HasFd(uint64_t ticket) const { return ticket < fds_received_; }
   absl::StatusOr<UniqueFd> TakeFd(uint64_t ticket);
+  absl::StatusOr<UniqueFd> TakeOwnFd(uint64_t ticket);
 
  private:
   // What the peer gave as its reason, or else `otherwise`.
@@ -65,6 +66,7 @@ class PeerSocket {
 
   UniqueFd socket_;
   std::optional<bool> peer_seems_to_be_this_process_;
+  bool only_this_process_has_sent_ = true;
   uint64_t fds_sent_ = 0;
   uint64_t fds_received_ = 0;
   std::deque<UniqueFd> fds_;  // The last that were received.

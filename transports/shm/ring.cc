@@ -24,6 +24,9 @@ constexpr size_t kLargeWriteBytes = size_t{16} << 10;
 // Short enough that little is lost before slow stores are noticed.
 constexpr size_t kTimedBytes = size_t{64} << 10;
 
+// So many segments in one read are taken for the rows of a large tensor.
+constexpr size_t kManyRows = 128;
+
 // What a cell takes of the bulk area. The unit is larger than an inline cell,
 // so the rest of the area is never too small to be used.
 constexpr uint32_t BulkSpace(size_t size) { return (size + 127) / 128 * 128; }
@@ -148,6 +151,8 @@ void RingWriter::SeeReader() {
 }
 
 std::optional<size_t> RingReader::Read(Segments into) {
+  const bool streamed = into.size() >= kManyRows && into[1].size >= 8 * kLine &&
+                        into[1].size < kAhead;
   SegmentCursor target(into);
   size_t total = 0;
   while (!target.done()) {
@@ -157,9 +162,12 @@ std::optional<size_t> RingReader::Read(Segments into) {
     }
     const size_t size =
         target.Take(unread_.size, [&](Segment piece, size_t offset) {
-          CopyOutOfRing(piece.data, unread_.data + offset, piece.size,
-                        LaterSegment(target, piece));
+          const char* const from = unread_.data + offset;
+          const char* const later = LaterSegment(target, piece);
+          streamed ? StreamOutOfRing(piece.data, from, piece.size, later)
+                   : CopyOutOfRing(piece.data, from, piece.size, later);
         });
+    if (streamed) FinishStreaming();
     unread_ = {unread_.data + size, unread_.size - size};
     total += size;
     if (unread_.size == 0) {

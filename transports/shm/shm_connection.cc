@@ -100,6 +100,11 @@ class ShmConnection final : public Connection {
     return socket_.TakeFd(ticket);
   }
 
+  absl::StatusOr<UniqueFd> TakeOwnFd(uint64_t ticket) override {
+    if (!socket_.HasFd(ticket)) DrainSocket();
+    return socket_.TakeOwnFd(ticket);
+  }
+
  private:
   absl::Status Start() {
     TPL_ASSIGN_OR_RETURN(const ucred peer, socket_.IdentifyPeer());

@@ -35,20 +35,6 @@ absl::Status CheckFdsForTheDriver() {
   return CheckSpareFds(2, "cannot share the ring");
 }
 
-// New device memory may hold what this process had there before. Zeros are
-// spread on the device, by doubling, since a queue can only copy.
-absl::Status Wipe(const Stage& stage, Device device, char* ring, size_t bytes) {
-  std::memset(stage.data(), 0, kTokenBytes);
-  TPL_RETURN_IF_ERROR(CopyAndWait(*stage.queue, device, Device::Cpu(),
-                                  {ring, stage.data(), kTokenBytes}));
-  for (size_t done = kTokenBytes; done < bytes; done *= 2) {
-    TPL_RETURN_IF_ERROR(
-        CopyAndWait(*stage.queue, device, device,
-                    {ring + done, ring, std::min(done, bytes - done)}));
-  }
-  return absl::OkStatus();
-}
-
 struct ExportedRing {
   std::shared_ptr<Stage> stage;
   UniqueFd fd;
@@ -63,7 +49,6 @@ absl::StatusOr<ExportedRing> ExportRing(CudaDeviceType& cuda, Device device) {
   TPL_ASSIGN_OR_RETURN(std::string token, RandomToken());
   TPL_ASSIGN_OR_RETURN(const auto stage, OpenStage(cuda, device, kTokenBytes));
   char* const ring = static_cast<char*>(shared.memory.get());
-  TPL_RETURN_IF_ERROR(Wipe(*stage, device, ring, shared.bytes));
   token.copy(stage->data(), kTokenBytes);
   TPL_RETURN_IF_ERROR(CopyAndWait(*stage->queue, device, Device::Cpu(),
                                   {ring, stage->data(), kTokenBytes}));

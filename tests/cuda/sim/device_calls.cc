@@ -56,6 +56,9 @@ CUresult DeviceGetAttribute(Driver& driver, int* value,
     case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
       *value = driver.machine.has_vmm() ? 1 : 0;
       return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
+      *value = 0;
+      return CUDA_SUCCESS;
     default:
       ReportInCall("attribute " + std::to_string(attribute) +
                    " is not simulated");

@@ -15,6 +15,11 @@ CUresult StreamCreate(Driver& driver, CUstream* handle, unsigned flags) {
   return CUDA_SUCCESS;
 }
 
+CUresult StreamCreateWithPriority(Driver& driver, CUstream* handle,
+                                  unsigned flags, int /*priority*/) {
+  return StreamCreate(driver, handle, flags);
+}
+
 CUresult StreamDestroy(Driver& driver, CUstream handle) {
   const std::shared_ptr<Stream> stream = driver.created_streams.Remove(handle);
   stream->destroyed = true;
@@ -164,6 +169,7 @@ CUresult ThreadExchangeStreamCaptureMode(Driver& /*driver*/,
 std::vector<EntryPoint> StreamEntryPoints() {
   return {
       SIM_ENTRY_POINT(StreamCreate),
+      SIM_ENTRY_POINT(StreamCreateWithPriority),
       SIM_ENTRY_POINT(StreamDestroy),
       SIM_ENTRY_POINT(StreamSynchronize),
       SIM_ENTRY_POINT(StreamWaitEvent),
