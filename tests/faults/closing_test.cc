@@ -32,7 +32,8 @@ void Flood(const Party& party, const Pipe& pipe) {
 
 void Misbehave(Side& side, const Path& path) {
   const auto conduct = static_cast<Conduct>(std::stoi(side.Hear()));
-  const Party party({.name = "victim", .peer_timeout = kNever}, path.target);
+  const Party party({.name = "victim", .peer_timeout = kNever}, path.target,
+                    path.sharing());
   const Pipe pipe =
       OrDie(ConnectSides(side, party.context, path.url, PolicyFor(path)));
   IncomingMessage held;

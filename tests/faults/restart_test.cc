@@ -36,7 +36,7 @@ TEST_P(ProcessFaults, AWorkerThatIsStartedAgainConnectsLikeANewPeer) {
   const int usual_lives = path.uses_cuda() ? 2 : 6;
   const uint64_t lives = SweepsAreFull() ? 50 : usual_lives;
   const auto serve = [&] {
-    const Party party({.peer_timeout = kNever}, path.target);
+    const Party party({.peer_timeout = kNever}, path.target, path.sharing());
     ASSERT_OK_AND_ASSIGN(
         const Listener listener,
         party.context.Listen(path.url, {.paths = PolicyFor(path)}));

@@ -97,7 +97,9 @@ absl::StatusOr<double> MeasureTranspose(tpl::Device device, size_t side,
                                         absl::Duration duration) {
   TPL_ASSIGN_OR_RETURN(const tpl::Context context, tpl::Context::Create());
   TPL_ASSIGN_OR_RETURN(Workbench bench, Workbench::Open(context, device));
-  if (!bench.queue->CopiesStrided()) {
+  TPL_ASSIGN_OR_RETURN(const auto queue,
+                       bench.type->NewCopyQueue(bench.device()));
+  if (!queue->CopiesStrided()) {
     return absl::UnimplementedError(
         "the copy kernels are missing or do not load");
   }
