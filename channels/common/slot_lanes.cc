@@ -146,7 +146,9 @@ void SlotReceiver::OnStage(absl::StatusOr<std::shared_ptr<Stage>> stage) {
   if (!stage.ok()) return host_.Fail(stage.status());
   stage_ = *std::move(stage);
   uses_.resize(ring_.slots);
-  host_.Ready(stage_->queue->CopiesStrided() ? "" : "a strided target is copied run by run");
+  host_.Ready(stage_->queue->CopiesStrided()
+                  ? ""
+                  : "a strided target is copied run by run");
 }
 
 absl::StatusOr<SlotChunk> SlotReceiver::ClaimSlot(std::string_view note) {

@@ -36,7 +36,10 @@ class CredentialsTest(ProgramTest):
         self.follow_manual("A shared secret")
         secret = self.folder / "secret"
         server, url = self.listen("tpl", "serve", LOOPBACK, "--secret-file", secret)
-        for name, value in ("TPL_SECRET_FILE", secret), ("TPL_SECRET", secret.read_text()):
+        for name, value in (
+            ("TPL_SECRET_FILE", secret),
+            ("TPL_SECRET", secret.read_text()),
+        ):
             report = self.ping(url, env={**os.environ, name: str(value).strip()})
             self.assertEqual(report["peer_identity"], {"proof": "secret"})
             self.assertRegex(report["cipher"], "^TLS_")
@@ -55,9 +58,13 @@ class CredentialsTest(ProgramTest):
         identity = self.ping(url, *flags, *allow)["peer_identity"]
         self.assertIn("node1.example", identity["names"])
         digest = subprocess.check_output(
-            ["openssl", "x509", "-in", flags[1], "-noout", "-fingerprint", "-sha256"], text=True
+            ["openssl", "x509", "-in", flags[1], "-noout", "-fingerprint", "-sha256"],
+            text=True,
         )
-        self.assertEqual(identity["fingerprint"], digest.split("=")[1].strip().replace(":", "").lower())
+        self.assertEqual(
+            identity["fingerprint"],
+            digest.split("=")[1].strip().replace(":", "").lower(),
+        )
         text = self.call("tpl", "ping", url, *flags, *allow)
         self.assertIn('"node1.example"', text.field("peer has"))
         refused = self.call("tpl", "ping", url, *flags, status=FAILURE)

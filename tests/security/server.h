@@ -9,10 +9,7 @@
 
 namespace tensorpipe_like::test {
 
-inline const PathPolicy& TcpOnly() {
-  static const PathPolicy kPolicy = {.require = {"tcp"}};
-  return kPolicy;
-}
+inline PathPolicy TcpOnly() { return {.require = {"tcp"}}; }
 
 // A listener with its log, and a context to reach it from.
 struct Server {
