@@ -1,6 +1,7 @@
 // GPU memory from Context::Allocate(), which a peer takes in one copy.
 #include "tensorpipe_like/device_type.h"
 #include "tests/cuda/fixture.h"
+#include "tests/support/or_die.h"
 
 namespace tensorpipe_like::test {
 namespace {
