@@ -6,3 +6,6 @@ tpl_add_test(conformance_test NO_MAIN
 
 # Some cases need over 8 GiB of memory.
 tpl_add_long_test(conformance_long_test conformance_test *LongConformance*)
+
+# The longest, so it starts first.
+set_tests_properties(conformance_test PROPERTIES COST 1000)
