@@ -18,6 +18,10 @@ include(third_party/openssl.cmake)
 
 add_subdirectory(tensorpipe_like)
 
+# The programs and tests take half the time to build this way.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 24)
+
 if(TPL_BUILD_PROGRAMS)
   include(third_party/json.cmake)
   include(third_party/opencl.cmake)

@@ -11,6 +11,7 @@
 #include "tensorpipe_like/device.h"
 #include "tensorpipe_like/options.h"
 #include "tests/support/connect.h"
+#include "tests/support/sanitizers.h"
 #include "tests/support/test_buffer.h"
 #include "tests/support/two_sides.h"
 
@@ -73,6 +74,14 @@ inline std::vector<Path> AllPathsAndTls() {
     path.authenticated = true;
     paths.push_back(path);
   }
+  // A sanitizer is slow, and other paths show it the code of these.
+  std::erase_if(paths, [](const Path& path) {
+    const std::string& name = path.name;
+    if (name == "TcpCudaStaged" || name == "TlsThenShm")
+      return kAddressSanitizer || kThreadSanitizer;
+    return kThreadSanitizer && (name == "CpuToCuda" || name == "CudaToCpu" ||
+                                name == "ShmCudaIpcMapped");
+  });
   return paths;
 }
 
