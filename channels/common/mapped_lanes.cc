@@ -74,9 +74,9 @@ class MappedSender final : public PullSender {
     // The receiver's limit counts blocks that it has yet to hear are freed.
     if (shares_.size() >= SharedBlocks::kMost) RevokeFreed();
     if (bell_watch_ == nullptr) {
-      bell_ =
-          std::make_shared<UniqueFd>(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-      if (!bell_->valid()) return ErrnoError(errno, "eventfd");
+      UniqueFd bell(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+      if (!bell.valid()) return ErrnoError(errno, "eventfd");
+      bell_ = std::make_shared<UniqueFd>(std::move(bell));
       TPL_ASSIGN_OR_RETURN(
           bell_watch_, loop_.WatchFd(bell_->get(), [this] { RevokeFreed(); }));
     }
