@@ -4,6 +4,7 @@
 #include <uv.h>
 
 #include <cerrno>
+#include <cstdint>
 #include <utility>
 #include <vector>
 
@@ -11,6 +12,10 @@
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 #include "tensorpipe_like/unique_fd.h"
+
+// Null unless the program has a sanitizer.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" [[gnu::weak]] void __sanitizer_syscall_pre_impl_close(int64_t fd);
 
 namespace tensorpipe_like::runtime {
 namespace {
@@ -51,6 +56,16 @@ std::vector<UniqueFd> OccupyStandardFds() {
     UniqueFd fd(eventfd(0, EFD_CLOEXEC));
     if (!fd.valid() || fd.get() > STDERR_FILENO) return placeholders;
     placeholders.push_back(std::move(fd));
+  }
+}
+
+// libuv closes by a raw system call, which ThreadSanitizer does not see. It
+// would take the next use of such a number for a race with the loop.
+void AnnounceCloses(const uv_loop_t& loop) {
+  if (__sanitizer_syscall_pre_impl_close == nullptr) return;
+  for (const int fd : {uv_backend_fd(&loop), loop.async_io_watcher.fd,
+                       loop.signal_pipefd[0], loop.signal_pipefd[1]}) {
+    if (fd >= 0) __sanitizer_syscall_pre_impl_close(fd);
   }
 }
 
@@ -151,6 +166,7 @@ IoLoop::IoLoop() = default;
 IoLoop::~IoLoop() {
   if (uv_ == nullptr) return;
   Run();  // Frees the closed handles.
+  AnnounceCloses(*uv_);
   uv_loop_close(uv_.get());
 }
 

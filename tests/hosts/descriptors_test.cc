@@ -4,15 +4,18 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+#include <atomic>
 #include <cerrno>
 #include <ctime>
 #include <optional>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "tensorpipe_like/memory_file.h"
 #include "tests/hosts/sandbox.h"
 #include "tests/hosts/traffic.h"
 #include "tests/support/or_die.h"
@@ -350,6 +353,22 @@ TEST(Descriptors, ForCudaIpc) {
     }
   };
   InOwnProcess([&] { RunTwoSides(body); });
+}
+
+// ThreadSanitizer sees neither libuv's close nor memfd_create().
+TEST(Descriptors, AnotherThreadCanReuseThoseOfAClosedContext) {
+  const int before = CountFds();
+  std::atomic<bool> closed = false;  // Relaxed, so that it orders nothing.
+  std::jthread reuser([&closed] {
+    while (!closed.load(std::memory_order_relaxed)) std::this_thread::yield();
+    std::vector<UniqueFd> files(kPlenty);
+    for (UniqueFd& file : files) file = OrDie(CreateMemoryFile(1));
+  });
+  EXPECT_OK(Context::Create());
+  closed.store(true, std::memory_order_relaxed);
+  reuser.join();
+  // libuv keeps one pipe for the process.
+  EXPECT_LE(CountFds(), before + 2);
 }
 
 }  // namespace
