@@ -2,6 +2,7 @@
 #define TENSORPIPE_LIKE_OPERATION_H_
 
 #include <memory>
+#include <optional>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
@@ -65,7 +66,7 @@ class Operation {
   friend struct runtime::Handles;
 
   std::shared_ptr<runtime::Call> state_;
-  absl::Status refusal_;  // Why there is no call.
+  std::optional<absl::Status> outcome_;  // Of a call that ended at once.
 };
 
 }  // namespace tensorpipe_like

@@ -64,6 +64,12 @@ class Connection {
   virtual absl::StatusOr<size_t> Read(Segments into) = 0;
   virtual absl::StatusOr<size_t> Write(Segments from) = 0;
 
+  // Optional, to spare a copy. Peek() shows some of the next bytes where they
+  // lie, or none if none have come, and Skip() passes some of those. It gives
+  // nothing if Read() must be used, as at the end of the stream.
+  virtual std::optional<Segment> Peek() { return std::nullopt; }
+  virtual void Skip(size_t /*size*/) {}
+
   // Arranges a wake for when Read() can go on or, with `to_write`, Write() can.
   // Returns false if that is so already.
   virtual bool PrepareToWait(bool to_write) = 0;

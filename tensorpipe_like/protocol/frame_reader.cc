@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
 #include "absl/strings/str_cat.h"
 #include "tensorpipe_like/channel.h"
@@ -38,28 +39,40 @@ FrameReader::Event FrameReader::Next() {
 }
 
 FrameReader::Event FrameReader::Peek(size_t max_size) {
+  if (!error_.ok()) return Event::kError;
   if (!buffer_.empty()) {
-    if (const Event event = PeekBuffered(max_size); event != Event::kNone)
+    const Event event = PeekAt(buffer_.segment(), max_size);
+    if (event != Event::kNone) return event;
+  } else if (const std::optional<Segment> shown = connection_.Peek()) {
+    if (shown->size == 0) return Event::kNone;
+    if (const Event event = PeekAt(*shown, max_size); event != Event::kNone)
       return event;
   }
-  if (!error_.ok()) return Event::kError;
-  const size_t read = Read({buffer_.Reserve(max_size)});
+  const size_t read = Read({buffer_.Reserve(std::max(max_size, lookahead_))});
   buffer_.Extend(read);
-  return read > 0 ? PeekBuffered(max_size) : Stalled();
+  return read > 0 ? PeekAt(buffer_.segment(), max_size) : Stalled();
 }
 
-FrameReader::Event FrameReader::PeekBuffered(size_t max_size) {
+FrameReader::Event FrameReader::PeekAt(Segment bytes, size_t max_size) {
   FrameHeader header;
-  if (buffer_.size() < sizeof header) return Event::kNone;
-  std::memcpy(&header, buffer_.data(), sizeof header);
+  if (bytes.size < sizeof header) return Event::kNone;
+  std::memcpy(&header, bytes.data, sizeof header);
   const size_t size = sizeof header + header.body_size + header.payload_size;
   if (size > max_size || header.body_size > limits_.descriptor_bytes)
     return Event::kError;
-  if (buffer_.size() < size) return Event::kNone;
+  if (bytes.size < size) return Event::kNone;
   frame_ = {header.type,
-            {buffer_.data() + sizeof header, header.body_size},
+            {bytes.data + sizeof header, header.body_size},
             header.payload_size};
   return Event::kFrame;
+}
+
+void FrameReader::PassPeeked() {
+  const size_t size =
+      sizeof(FrameHeader) + frame_.body.size() + frame_.payload_size;
+  if (!buffer_.empty()) return buffer_.Consume(size);
+  connection_.Skip(size);
+  bytes_read_ += size;
 }
 
 void FrameReader::ReadPayloadInto(Segments target) {

@@ -69,12 +69,11 @@ class FrameReader {
   Event Peek(size_t max_size);
   bool between_frames() const { return payload_left_ == 0; }
 
-  // Passes that frame, and gives its payload.
-  const char* TakePeeked() {
-    buffer_.Consume(sizeof(FrameHeader) + frame_.body.size() +
-                    frame_.payload_size);
-    return frame_.body.end();
-  }
+  // The payload of that frame. The peer may be able to change it, and the body.
+  const char* peeked_payload() const { return frame_.body.end(); }
+  void PassPeeked();
+
+  bool has_read_ahead() const { return !buffer_.empty(); }
 
   uint64_t bytes_read() const { return bytes_read_; }
   void Trim();
@@ -83,7 +82,7 @@ class FrameReader {
   static constexpr size_t kBatchBytes = size_t{512} << 10;
 
   Event NextFrame();
-  Event PeekBuffered(size_t max_size);
+  Event PeekAt(Segment bytes, size_t max_size);
   Event FinishPayload();
   bool CheckHeader(const FrameHeader& header);
   size_t MaxBody(FrameType type) const;

@@ -20,10 +20,23 @@ constexpr size_t kSmallTensorBytes = 1024;
 
 constexpr uintptr_t kCudaPerThreadStream = 2;
 
-// The size of a valid CPU view without strides, which needs no further look.
+// Frameworks spell out the strides of a contiguous tensor.
+bool HasRowMajorStrides(const TensorView& view) {
+  if (view.strides.size() != view.shape.size()) return false;
+  uint64_t elements = 1;
+  for (size_t i = view.shape.size(); i-- > 0; elements *= view.shape[i]) {
+    if (view.shape[i] > 1 && std::cmp_not_equal(view.strides[i], elements))
+      return false;
+  }
+  return true;
+}
+
+// The size of a valid, contiguous CPU view, which needs no further look.
 inline std::optional<size_t> PlainSize(const TensorView& view) {
-  if (!view.device.is_cpu() || !view.strides.empty() || view.data == nullptr)
+  if (!view.device.is_cpu() || view.data == nullptr ||
+      !(view.strides.empty() || HasRowMajorStrides(view))) {
     return std::nullopt;
+  }
   return TryByteSize(view.dtype, view.shape);
 }
 

@@ -59,11 +59,12 @@ bool Receiver::TryTakePeeked(const MessageFrame& expected, Receipt& receipt) {
     return false;
   }
   if (!metadata.empty()) receipt.metadata = metadata;
-  const char* payload = reader.TakePeeked();
+  const char* payload = reader.peeked_payload();
   for (const Segment& target : expected.inline_data) {
     std::memcpy(target.data, payload, target.size);
     payload += target.size;
   }
+  reader.PassPeeked();
   ++messages_;
   inline_bytes_ += frame.payload_size;
   inbox_.CountPassed(frame, expected.tensor_count);

@@ -107,9 +107,9 @@ void Sender::AnnounceReady() {
   }
 }
 
-bool Sender::TrySend(const MessageFrame& frame) {
+bool Sender::TrySend(const MessageFrame& frame, bool in_burst) {
   if (!queue_.empty() || !refusal_.ok() || !HasRoom() || !PeerTakes(frame) ||
-      !Write(frame, /*in_burst=*/false))
+      !Write(frame, in_burst))
     return false;
   ++messages_;
   committed_end_ = next_id_;

@@ -27,7 +27,7 @@ class Sender final : public Direction {
         peer_limits_(peer_limits) {}
 
   // Commits an eager message, if it has nothing to wait for.
-  bool TrySend(const MessageFrame& frame);
+  bool TrySend(const MessageFrame& frame, bool in_burst);
 
   void Submit(SendRequest& request);
   void Cancel(SendRequest& request, const absl::Status& reason);

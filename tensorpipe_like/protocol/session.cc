@@ -65,9 +65,9 @@ Session::Session(EventLoop& loop, DeviceCopier& copier, Agreement agreement,
   ScheduleTick(tick_period_);
 }
 
-bool Session::TrySend(const MessageFrame& frame) {
+bool Session::TrySend(const MessageFrame& frame, bool in_burst) {
   bool sent = false;
-  loop_.Guard([&] { sent = sender_.TrySend(frame); });
+  loop_.Guard([&] { sent = sender_.TrySend(frame, in_burst); });
   WakeIfBusy();
   return sent;
 }

@@ -55,12 +55,11 @@ class Session final : private Poller, private GuardedLoop::Owner {
           Callbacks callbacks);
 
   // See Sender::TrySend().
-  bool TrySend(const MessageFrame& frame);
+  bool TrySend(const MessageFrame& frame, bool in_burst = false);
 
   // Receives the next message if it is the `expected` one and comes while
   // `keep_trying()` holds. Otherwise it consumes nothing. It does nothing else
-  // meanwhile, so it tries only if the session has nothing else to do. Only
-  // while the session is awake.
+  // meanwhile, so it tries only if the session has nothing else to do.
   template <typename KeepTrying>
   bool TryReceive(const MessageFrame& expected, Receipt& receipt,
                   KeepTrying keep_trying) {
@@ -81,10 +80,16 @@ class Session final : private Poller, private GuardedLoop::Owner {
                  receiver_.TryTakePeeked(expected, receipt);
       link_.stream->writer.Flush();  // Credit, perhaps.
     });
-    // Its caller has seen to it that the session is awake, so what was read
-    // ahead will be found.
+    // What has been read ahead would wake nobody.
+    if (reader.has_read_ahead()) link_.Wake();
     WakeIfBusy();
     return received;
+  }
+
+  // Gives the receives that wait what has come for them, if looking is cheap,
+  // so that TryReceive() has a chance.
+  void CatchUp() {
+    if (!receiver_.empty() && !costly_writes() && Poll()) link_.Wake();
   }
 
   // A request may complete inside any of these.

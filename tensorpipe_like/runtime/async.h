@@ -80,7 +80,7 @@ Operation LaunchCall(const std::shared_ptr<State>& state,
                      Callback<typename C::Result> callback,
                      Arguments&&... arguments) {
   if (absl::Status status = CheckHandle(state); !status.ok()) {
-    return Handles::MakeRefused(std::move(status));
+    return Handles::MakeEnded(std::move(status));
   }
   std::shared_ptr<Call> call;
   const bool made =
@@ -93,7 +93,7 @@ Operation LaunchCall(const std::shared_ptr<State>& state,
             std::make_shared<AsyncCall<UnmadeCall<typename C::Result>, State>>(
                 state, callback);
       });
-  if (!made) return Handles::MakeRefused(OutOfMemoryError());
+  if (!made) return Handles::MakeEnded(OutOfMemoryError());
   Call::Launch(call, patience);
   return Handles::Make<Operation>(std::move(call));
 }

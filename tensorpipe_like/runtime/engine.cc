@@ -19,9 +19,8 @@ namespace {
 // one.
 constexpr std::chrono::microseconds kYieldAfter(10);
 
-// While callers keep driving, the background thread is not woken each time that
-// one leaves. It looks this often whether they have stopped.
-constexpr std::chrono::milliseconds kStandbyPeriod(2);
+// A caller spins on its own pipe for this long at most, before it drives.
+constexpr std::chrono::microseconds kSoloSpin(20);
 
 // While there are callbacks, the deputy looks this often whether one is long.
 constexpr std::chrono::milliseconds kDeputyPeriod(10);
@@ -65,10 +64,28 @@ Engine::Engine(const ContextOptions& options)
 
 void Engine::unlock() {
   if (loop_.needs_step()) {
-    (driver_flag_ != nullptr ? driver_bell_ : owner_bell_).Ring();
+    driver_flag_ != nullptr ? driver_bell_.Ring() : NudgeOwner();
   }
   retired_.Clear();
   mutex_.unlock();
+}
+
+Time Engine::SoloSpinEnd(const PollerWatch* poller, Time now) {
+  if (!LoopIsFree() || !(manual_ || standby_.active()) ||
+      loop_.overdue(now) || !loop_.LendTo(poller)) {
+    return {};
+  }
+  standby_.NoteVisit();
+  return now + kSoloSpin;
+}
+
+void Engine::Visit() {
+  if (manual_ || !LoopIsFree()) return;
+  standby_.NoteVisit();
+  if (!loop_.overdue(Clock::now())) return;
+  loop_.ExpectDelay();
+  loop_.Step();
+  NudgeOwner();  // The step may have left work, or set a timer.
 }
 
 template <typename Done>
@@ -117,8 +134,7 @@ bool Engine::Await(const bool& flag, Time deadline, bool patient) {
 
 void Engine::Drive(const bool& flag, Time deadline) {
   driver_flag_ = &flag;
-  drives_.store(drives_.load(std::memory_order_relaxed) + 1,
-                std::memory_order_relaxed);
+  standby_.NoteDriving(true);
   last_work_ = {};
   loop_.ExpectDelay();
   // An owner that sleeps on the loop would be woken by every event.
@@ -129,10 +145,10 @@ void Engine::Drive(const bool& flag, Time deadline) {
   } while (!flag && !stopped_ && loop_.now() < deadline);
 
   driver_flag_ = nullptr;
+  standby_.NoteDriving(false);
   const bool passed_on = PassOnDriving();
-  if (!owner_on_standby_ || (urgent_async_calls_ > 0 && !passed_on)) {
-    owner_bell_.Ring();
-  }
+  if (urgent_async_calls_ > 0 && !passed_on) NudgeOwner();
+  if (!standby_.active()) owner_bell_.Ring();
 }
 
 void Engine::WaitAside(const bool& flag, Time deadline, bool patient) {
@@ -194,6 +210,7 @@ int Engine::RunCallbacks() {
   Chain<Call> running = std::move(due_);
   between_callbacks_ = false;
   ++callback_rounds_;
+  standby_.NoteCallbacks();
   if (std::exchange(deputy_dormant_, false)) deputy_needed_.notify_one();
   int count = 0;
   for (; !running.empty(); ++count) {
@@ -233,7 +250,7 @@ void Engine::RunInBackground() {
   while (!stopped_ || !due_.empty()) {
     if (!due_.empty()) RunCallbacks();
     if (stopped_) continue;
-    if (driver_flag_ == nullptr) {
+    if (driver_flag_ == nullptr && !standby_.wanted()) {
       OwnerTurn(kNever);
     } else if (due_.empty()) {
       StandBy();
@@ -250,18 +267,13 @@ void Engine::OwnerTurn(Time deadline) {
 }
 
 void Engine::StandBy() {
-  owner_on_standby_ = true;
+  standby_.Begin();
   owner_bell_.Arm();
   mutex_.unlock();
-  bool rung = false;
-  for (uint64_t seen = 0; !rung;) {
-    const uint64_t drives = drives_.load(std::memory_order_relaxed);
-    if (std::exchange(seen, drives) == drives) break;
-    rung = owner_bell_.Sleep(Clock::now() + kStandbyPeriod);
-  }
+  const bool rung = standby_.Nap(owner_bell_);
   mutex_.lock();
   owner_bell_.Disarm();
-  owner_on_standby_ = false;
+  standby_.End();
   loop_.ExpectDelay();
   // One long wait: its driver rings when it leaves.
   if (!rung && driver_flag_ != nullptr && due_.empty() && !stopped_) {

@@ -1,7 +1,6 @@
 #ifndef TENSORPIPE_LIKE_RUNTIME_ENGINE_H_
 #define TENSORPIPE_LIKE_RUNTIME_ENGINE_H_
 
-#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <memory>
@@ -19,6 +18,7 @@
 #include "tensorpipe_like/runtime/latch.h"
 #include "tensorpipe_like/runtime/loop.h"
 #include "tensorpipe_like/runtime/poll_fd.h"
+#include "tensorpipe_like/runtime/standby.h"
 
 namespace tensorpipe_like::runtime {
 
@@ -58,10 +58,12 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   // Until when this thread may spin on one poller alone, without driving: while
   // nothing else is going on, and the owner will look again by itself.
-  Time SoloSpinEnd(const PollerWatch* poller) {
-    const bool is_free = driver_flag_ == nullptr && between_callbacks_ &&
-                         MayBlock() && (manual_ || owner_on_standby_);
-    return is_free ? loop_.LendTo(poller) : Time();
+  Time SoloSpinEnd(const PollerWatch* poller, Time now);
+
+  // For a caller that has done a pipe's work without waiting. If that happens
+  // often, it also does the loop's, and so keeps the owner on standby.
+  void NoteQuickCall() {
+    if (++quick_calls_ % kQuickCallsPerVisit == 0) Visit();
   }
   bool contended() const { return mutex_.contended(); }
 
@@ -99,6 +101,18 @@ class Engine : public std::enable_shared_from_this<Engine> {
     Latch woken;
   };
 
+  static constexpr uint32_t kQuickCallsPerVisit = 16;
+
+  bool LoopIsFree() const {
+    return driver_flag_ == nullptr && between_callbacks_ && !stopped_ && MayBlock();
+  }
+  void Visit();
+
+  // Sees to it that the owner does the pending work, unless a caller does.
+  void NudgeOwner() {
+    if (standby_.Nudge()) owner_bell_.Ring();
+  }
+
   // Steps the loop once, and unless `done` then holds, spins briefly or sleeps.
   template <typename Done>
   void Turn(Bell& bell, Time deadline, Done done);
@@ -130,7 +144,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // What the driver awaits, if there is one.
   const bool* driver_flag_ = nullptr;
   Bell driver_bell_;
-  std::atomic<uint64_t> drives_ = 0;
+  uint32_t quick_calls_ = 0;
   protocol::IntrusiveList<Waiter> waiters_;
 
   std::thread::id owner_;
@@ -139,7 +153,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   bool between_callbacks_ = true;
   uint64_t callback_rounds_ = 0;
   bool owner_sleeps_on_loop_ = false;
-  bool owner_on_standby_ = false;  // It will look again soon by itself.
+  Standby standby_;
   Chain<Call> due_;
   Chain<Chainable> retired_;
   int urgent_async_calls_ = 0;

@@ -50,9 +50,9 @@ struct Handles {
     return handle;
   }
 
-  static Operation MakeRefused(absl::Status refusal) {
+  static Operation MakeEnded(absl::Status outcome) {
     Operation operation;
-    operation.refusal_ = std::move(refusal);
+    operation.outcome_ = std::move(outcome);
     return operation;
   }
 

@@ -178,13 +178,13 @@ bool Loop::busy() const {
          (!fences_.empty() && now_ < last_fence_news_ + kFenceSpin);
 }
 
-Time Loop::LendTo(const PollerWatch* poller) {
+bool Loop::LendTo(const PollerWatch* poller) {
   PollerSlot* const slot = awake_.front();
   if (awake_.size() != 1 || slot != poller || !fences_.empty() || needs_step_) {
-    return {};
+    return false;
   }
   slot->owes_poll = slot->restart_spin = true;
-  return next_io_;
+  return true;
 }
 
 bool Loop::RestNow() {

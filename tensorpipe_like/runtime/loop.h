@@ -53,10 +53,12 @@ class Loop final : public EventLoop {
   int fd() const { return io_->fd(); }
   Time NextDeadline();
 
-  // If `poller` is all that is awake, lets the caller do its work without
-  // stepping, and gives the time when a step is due. Otherwise that time has
-  // passed.
-  Time LendTo(const PollerWatch* poller);
+  // Whether `poller` is all that is awake, so that the caller can do its work
+  // without stepping.
+  bool LendTo(const PollerWatch* poller);
+
+  // Whether such a caller must step after all, for the descriptors' sake.
+  bool overdue(Time now) const { return now >= next_io_ + kLongestLoan; }
 
   // Needs no lock.
   Logger& logger() const { return *logger_; }
@@ -86,6 +88,8 @@ class Loop final : public EventLoop {
  private:
   class PollerSlot;
   class FenceSlot;
+
+  static constexpr std::chrono::microseconds kLongestLoan{200};
 
   std::unique_ptr<Watch> OffloadErased(
       absl::AnyInvocable<std::shared_ptr<void>()> work,

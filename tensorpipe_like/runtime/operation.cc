@@ -12,7 +12,7 @@ void Operation::Cancel() const {
 // These hold a copy, since the callback may destroy the handle.
 absl::Status Operation::Wait() const {
   if (state_ != nullptr) return std::shared_ptr(state_)->Wait();
-  if (!refusal_.ok()) return refusal_;
+  if (outcome_.has_value()) return *outcome_;
   return PlainError(absl::StatusCode::kFailedPrecondition,
                     "this operation is empty");
 }

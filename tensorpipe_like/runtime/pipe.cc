@@ -12,6 +12,7 @@ using runtime::CheckHandle;
 using runtime::Claim;
 using runtime::ClosePipeCall;
 using runtime::Form;
+using runtime::Handles;
 using runtime::LaunchCall;
 using runtime::Patience;
 using runtime::ReceiveDescriptorCall;
@@ -38,7 +39,7 @@ absl::Status Pipe::Send(const Message& message,
                         const SendOptions& options) const {
   const std::shared_ptr<runtime::PipeState> state = state_;
   if (state != nullptr && !options.stop.stop_requested() &&
-      state->TrySend(message)) {
+      state->TrySend(Form::kBlocking, message)) {
     return absl::OkStatus();
   }
   return RunCall<SendCall>(state, Patience(options), Form::kBlocking, message);
@@ -46,6 +47,10 @@ absl::Status Pipe::Send(const Message& message,
 
 Operation Pipe::AsyncSend(const Message& message, const SendOptions& options,
                           Callback<absl::Status> callback) const {
+  if (state_ != nullptr && callback == nullptr &&
+      !options.stop.stop_requested() && state_->TrySend(Form::kAsync, message)) {
+    return Handles::MakeEnded(absl::OkStatus());
+  }
   return LaunchCall<SendCall>(state_, Patience(options), std::move(callback),
                               Form::kAsync, message);
 }
@@ -66,7 +71,7 @@ absl::StatusOr<Receipt> Pipe::ReceiveInto(const std::vector<Tensor>& targets,
   Receipt receipt;
   if (state != nullptr && options.timeout > absl::ZeroDuration() &&
       !options.stop.stop_requested() &&
-      state->TryReceiveInto(targets, receipt)) {
+      state->TryReceiveInto(Form::kBlocking, targets, receipt)) {
     return receipt;
   }
   return RunCall<ReceiveIntoCall>(state, Patience(options), Form::kBlocking,
@@ -76,6 +81,12 @@ absl::StatusOr<Receipt> Pipe::ReceiveInto(const std::vector<Tensor>& targets,
 Operation Pipe::AsyncReceiveInto(
     const std::vector<Tensor>& targets, const ReceiveOptions& options,
     Callback<absl::StatusOr<Receipt>> callback) const {
+  Receipt receipt;
+  if (state_ != nullptr && callback == nullptr &&
+      !options.stop.stop_requested() &&
+      state_->TryReceiveInto(Form::kAsync, targets, receipt)) {
+    return Handles::MakeEnded(absl::OkStatus());
+  }
   return LaunchCall<ReceiveIntoCall>(state_, Patience(options),
                                      std::move(callback), Form::kAsync, Claim(),
                                      targets, options);

@@ -14,9 +14,6 @@
 
 namespace tensorpipe_like::runtime {
 
-// A blocking call can borrow its arguments. The callback form must copy them.
-enum class Form { kBlocking, kAsync };
-
 // The message of an IncomingMessage, or nothing for the pipe's next.
 using Claim = std::optional<uint64_t>;
 

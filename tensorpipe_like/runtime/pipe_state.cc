@@ -11,7 +11,7 @@ namespace {
 // A send this soon after another is taken for part of a burst.
 constexpr std::chrono::microseconds kBurstGap(3);
 
-// The short way copies the payload once more, which beyond this costs too much.
+// The short way needs the whole message in one piece, and may copy it for that.
 constexpr size_t kShortReceiveBytes = size_t{8} << 10;
 constexpr int kTriesPerClockRead = 32;
 
@@ -32,17 +32,28 @@ PipeState::PipeState(ContextState& context, protocol::Agreement agreement,
       session_(context.loop(), context.copier(), std::move(agreement),
                {std::move(on_open), [this] { OnFinished(); }}) {}
 
-bool PipeState::TrySend(const Message& message) {
+template <typename Send>
+void PipeState::SendInBursts(Send send) {
+  if (!session_.costly_writes()) return send(false);
+  send(Clock::now() - last_async_send_ < kBurstGap);
+  last_async_send_ = Clock::now();
+}
+
+bool PipeState::TrySend(Form form, const Message& message) {
   protocol::MessageFrame frame;
   bool plain = false;
   HadMemoryFor(
       [&] { plain = PreparePlainSend(message, options().eager_bytes, frame); });
   if (!plain || engine().forked()) return false;
   const std::lock_guard lock(engine());
-  return engine().MayBlock() && session_.TrySend(frame);
+  if (form == Form::kBlocking)
+    return engine().MayBlock() && session_.TrySend(frame);
+  bool sent = false;
+  SendInBursts([&](bool in_burst) { sent = session_.TrySend(frame, in_burst); });
+  return sent;
 }
 
-bool PipeState::TryReceiveInto(const std::vector<Tensor>& targets,
+bool PipeState::TryReceiveInto(Form form, const std::vector<Tensor>& targets,
                                Receipt& receipt) {
   protocol::MessageFrame expected;
   bool plain = false;
@@ -51,19 +62,25 @@ bool PipeState::TryReceiveInto(const std::vector<Tensor>& targets,
   });
   if (!plain || engine().forked()) return false;
   const std::lock_guard lock(engine());
-  const Time end = engine().SoloSpinEnd(session_.poller());
+  if (form == Form::kAsync) {
+    engine().NoteQuickCall();
+    session_.CatchUp();
+    return session_.TryReceive(expected, receipt, [] { return false; });
+  }
+  const Time now = Clock::now();
+  const Time end = engine().SoloSpinEnd(session_.poller(), now);
   int tries = 0;
-  return Clock::now() < end && session_.TryReceive(expected, receipt, [&] {
+  return now < end && session_.TryReceive(expected, receipt, [&] {
     return ++tries % kTriesPerClockRead != 0 ||
            (!engine().contended() && Clock::now() < end);
   });
 }
 
 void PipeState::SubmitAsync(protocol::SendRequest& request) {
-  if (!session_.costly_writes()) return session_.Submit(request);
-  request.in_burst = Clock::now() - last_async_send_ < kBurstGap;
-  session_.Submit(request);
-  last_async_send_ = Clock::now();
+  SendInBursts([&](bool in_burst) {
+    request.in_burst = in_burst;
+    session_.Submit(request);
+  });
 }
 
 void PipeState::Linger() {

@@ -10,6 +10,9 @@
 
 namespace tensorpipe_like::runtime {
 
+// A blocking call can borrow its arguments. The callback form must copy them.
+enum class Form { kBlocking, kAsync };
+
 // What a Pipe refers to: a session, which its context keeps until it has
 // finished. The const methods need no lock; the others do.
 class PipeState final : public Member,
@@ -31,11 +34,11 @@ class PipeState final : public Member,
   const std::string& peer_name() const { return session_.peer_name(); }
   const PeerIdentity& peer_identity() const { return session_.peer_identity(); }
 
-  // Short ways for small blocking calls in a steady exchange, which save the
+  // Short ways for small calls without a callback, which save the
   // cost of a Call. They take the lock themselves. After false, nothing has
   // happened.
-  bool TrySend(const Message& message);
-  bool TryReceiveInto(const std::vector<Tensor>& targets, Receipt& receipt);
+  bool TrySend(Form form, const Message& message);
+  bool TryReceiveInto(Form form, const std::vector<Tensor>& targets, Receipt& receipt);
 
   protocol::Session& session() { return session_; }
 
@@ -50,6 +53,10 @@ class PipeState final : public Member,
   void Abort(const absl::Status& why) override { session_.Abort(why); }
 
  private:
+  // Calls `send(in_burst)` for a caller that does not wait.
+  template <typename Send>
+  void SendInBursts(Send send);
+
   void OnFinished();
 
   const std::shared_ptr<ContextState> context_;

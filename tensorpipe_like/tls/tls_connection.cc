@@ -63,6 +63,11 @@ class TlsConnection final : public Connection {
     return NoBytes();
   }
 
+  std::optional<Segment> Peek() override {
+    return state_ == State::kPlain ? inner_->Peek() : std::nullopt;
+  }
+  void Skip(size_t size) override { inner_->Skip(size); }
+
   bool PrepareToWait(bool to_write) override {
     if (state_ == State::kFailed || !ciphertext_.read_error().ok())
       return false;

@@ -168,11 +168,8 @@ std::optional<size_t> RingReader::Read(Segments into) {
                    : CopyOutOfRing(piece.data, from, piece.size, later);
         });
     if (streamed) FinishStreaming();
-    unread_ = {unread_.data + size, unread_.size - size};
+    Skip(size);
     total += size;
-    if (unread_.size == 0) {
-      ring_.cells_read.store(++cells_read_, std::memory_order_release);
-    }
   }
   return total;
 }
@@ -182,11 +179,6 @@ bool RingReader::TakeWaitingWriter() { return TakeFlag(ring_.writer_waits); }
 bool RingReader::PrepareToWait() {
   RaiseFlag(ring_.reader_waits);
   return unread_.size == 0 && !CellIsFilled();
-}
-
-bool RingReader::CellIsFilled() const {
-  return cell().sequence.load(std::memory_order_acquire) ==
-         static_cast<uint32_t>(cells_read_ + 1);
 }
 
 bool RingReader::OpenCell() {

@@ -83,6 +83,18 @@ class RingReader {
   // Nothing if the ring is corrupt.
   std::optional<size_t> Read(Segments into);
 
+  // The rest of the current cell, if any, and how much of that to pass.
+  std::optional<Segment> Peek() {
+    if (unread_.size == 0 && CellIsFilled() && !OpenCell()) return std::nullopt;
+    return unread_;
+  }
+  void Skip(size_t size) {
+    unread_ = {unread_.data + size, unread_.size - size};
+    if (unread_.size == 0) {
+      ring_.cells_read.store(++cells_read_, std::memory_order_release);
+    }
+  }
+
   // After a read: whether the writer must be woken.
   bool TakeWaitingWriter();
 
@@ -91,7 +103,10 @@ class RingReader {
 
  private:
   Ring::Cell& cell() const { return ring_.cells[cells_read_ % Ring::kCells]; }
-  bool CellIsFilled() const;
+  bool CellIsFilled() const {
+    return cell().sequence.load(std::memory_order_acquire) ==
+           static_cast<uint32_t>(cells_read_ + 1);
+  }
   bool OpenCell();
 
   Ring& ring_;

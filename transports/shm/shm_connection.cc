@@ -73,6 +73,15 @@ class ShmConnection final : public Connection {
     return count;
   }
 
+  std::optional<Segment> Peek() override {
+    return reader_ && ended_.ok() ? reader_->Peek() : std::nullopt;
+  }
+
+  void Skip(size_t size) override {
+    reader_->Skip(size);
+    if (reader_->TakeWaitingWriter()) socket_.RingDoorbell();
+  }
+
   bool PrepareToWait(bool to_write) override {
     if (!ended_.ok()) return false;
     return rings_ == nullptr || (reader_->PrepareToWait() &&

@@ -1,0 +1,103 @@
+#ifndef TENSORPIPE_LIKE_RUNTIME_STANDBY_H_
+#define TENSORPIPE_LIKE_RUNTIME_STANDBY_H_
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <utility>
+
+#include "tensorpipe_like/runtime/bell.h"
+#include "tensorpipe_like/runtime/clock.h"
+
+namespace tensorpipe_like::runtime {
+
+// How the background thread stays out of the way of callers that step the loop
+// themselves. Waking it each time that one leaves would cost more than most
+// calls, so it naps, and looks whether they still come.
+//
+// A caller that leaves work behind *nudges* it, which wakes it at once. But if
+// callers came straight back after the last nudge, as in a loop of Async calls
+// and waits, it takes brief naps and is not woken.
+//
+// All but Nap() need the context's lock.
+class Standby {
+ public:
+  // Whether the thread will look again by itself.
+  bool active() const { return active_; }
+
+  // Whether it should stand by although no caller is there just now.
+  bool wanted() const { return nudged_in_vain_; }
+
+  // A caller does the loop's work.
+  void NoteVisit() {
+    Count(visits_);
+    if (nudged_at_ == Time()) return;
+    nudged_in_vain_ = Clock::now() - std::exchange(nudged_at_, {}) < kPrompt;
+  }
+  void NoteDriving(bool driving) {
+    driving ? NoteVisit() : Count(visits_);
+    driving_.store(driving, std::memory_order_relaxed);
+  }
+
+  // Says whether the thread must be woken.
+  bool Nudge() {
+    Count(nudges_);
+    if (brief_) return false;
+    if (nudged_at_ == Time()) nudged_at_ = Clock::now();
+    return true;
+  }
+
+  // The thread has had work that nobody else could do.
+  void NoteCallbacks() {
+    nudged_at_ = {};
+    nudged_in_vain_ = false;
+  }
+
+  void Begin() {
+    active_ = true;
+    brief_ = std::exchange(nudged_in_vain_, false);
+  }
+
+  // Returns once callers have stopped coming, or with true if `bell` rings.
+  bool Nap(const Bell& bell) const {
+    const auto nap = brief_ ? kBriefNap : kLongNap;
+    while (true) {
+      const uint64_t visits = Read(visits_);
+      const uint64_t nudges = Read(nudges_);
+      for (auto slept = nap; slept <= kLongNap; slept += nap) {
+        const uint64_t before = Read(visits_);
+        if (bell.Sleep(Clock::now() + nap)) return true;
+        if (Read(visits_) == before && !Read(driving_)) return false;
+      }
+      if (Read(visits_) == visits || (brief_ && Read(nudges_) == nudges))
+        return false;
+    }
+  }
+
+  void End() { active_ = brief_ = false; }
+
+ private:
+  static constexpr std::chrono::microseconds kPrompt{100};
+  static constexpr std::chrono::microseconds kBriefNap{250};
+  static constexpr std::chrono::microseconds kLongNap{2000};
+
+  template <typename T>
+  static T Read(const std::atomic<T>& value) {
+    return value.load(std::memory_order_relaxed);
+  }
+  static void Count(std::atomic<uint64_t>& count) {
+    count.store(Read(count) + 1, std::memory_order_relaxed);
+  }
+
+  bool active_ = false;
+  bool brief_ = false;
+  bool nudged_in_vain_ = false;
+  Time nudged_at_;  // The first since a visit, or zero.
+  std::atomic<uint64_t> visits_ = 0;
+  std::atomic<uint64_t> nudges_ = 0;
+  std::atomic<bool> driving_ = false;
+};
+
+}  // namespace tensorpipe_like::runtime
+
+#endif  // TENSORPIPE_LIKE_RUNTIME_STANDBY_H_
