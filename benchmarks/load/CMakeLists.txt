@@ -1,0 +1,20 @@
+add_executable(load
+  ../crowd/usage.cc
+  bare_echo.cc
+  bulk.cc
+  cores.cc
+  echo.cc
+  fairness.cc
+  latency.cc
+  linear.cc
+  main.cc
+  overlap.cc
+  oversubscribed.cc
+  payload.cc
+  report.cc
+  setting.cc
+  sink.cc
+  team.cc
+)
+tpl_target_defaults(load)
+target_link_libraries(load PRIVATE tpl_programs_common)
