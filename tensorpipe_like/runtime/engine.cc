@@ -72,7 +72,7 @@ void Engine::unlock() {
 
 Time Engine::SoloSpinEnd(const PollerWatch* poller, Time now) {
   if (!LoopIsFree() || !(manual_ || standby_.active()) ||
-      loop_.overdue(now) || !loop_.LendTo(poller)) {
+      crowding_.holds(now) || loop_.overdue(now) || !loop_.LendTo(poller)) {
     return {};
   }
   standby_.NoteVisit();
@@ -95,17 +95,22 @@ void Engine::Turn(Bell& bell, Time deadline, Done done) {
   const Time now = loop_.now();
   if (worked || last_work_ == Time()) last_work_ = now;
   if (done() || now >= deadline) return;
-  if (!loop_.busy()) {
+  if (!loop_.busy() || (crowding_.holds(now) && !worked && loop_.RestNow())) {
     SleepOn(bell, std::min(deadline, loop_.NextDeadline()), loop_.fd());
     return;
   }
-  if (now - last_work_ >= kYieldAfter) {
-    mutex_.unlock();
-    sched_yield();
-    mutex_.lock();
-    loop_.ExpectDelay();
-  }
+  if (now - last_work_ >= kYieldAfter) YieldCore();
   mutex_.LetOthersIn();
+}
+
+void Engine::YieldCore() {
+  mutex_.unlock();
+  const Time start = Clock::now();
+  sched_yield();
+  const Time end = Clock::now();
+  mutex_.lock();
+  crowding_.NoteYield(start, end);
+  loop_.ExpectDelay();
 }
 
 void Engine::SleepOn(Bell& bell, Time deadline, int other_fd) {

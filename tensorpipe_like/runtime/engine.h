@@ -13,6 +13,7 @@
 #include "tensorpipe_like/runtime/bell.h"
 #include "tensorpipe_like/runtime/call.h"
 #include "tensorpipe_like/runtime/chain.h"
+#include "tensorpipe_like/runtime/crowding.h"
 #include "tensorpipe_like/runtime/fair_mutex.h"
 #include "tensorpipe_like/runtime/fork_detector.h"
 #include "tensorpipe_like/runtime/latch.h"
@@ -116,6 +117,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // Steps the loop once, and unless `done` then holds, spins briefly or sleeps.
   template <typename Done>
   void Turn(Bell& bell, Time deadline, Done done);
+  void YieldCore();
   void SleepOn(Bell& bell, Time deadline, int other_fd);
 
   void Drive(const bool& flag, Time deadline);
@@ -140,6 +142,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   FairMutex mutex_;
   Loop loop_;
   Time last_work_;  // Zero for "at the next step".
+  Crowding crowding_;
 
   // What the driver awaits, if there is one.
   const bool* driver_flag_ = nullptr;
