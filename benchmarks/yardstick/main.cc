@@ -1,11 +1,9 @@
 // Times the library as a user meets it: the public API, default options and
 // tensors on the ordinary heap.
 
-#include <cstdlib>
 #include <string>
 #include <vector>
 
-#include "absl/strings/str_format.h"
 #include "benchmarks/yardstick/workload.h"
 #include "examples/common/command_line.h"
 #include "examples/common/peer_process.h"
@@ -32,7 +30,8 @@ Workloads:
   stream  64 messages one way, all in flight, and then an acknowledgement
 
 YARDSTICK_OFFSET, in the environment, sets where in its page the first tensor
-starts. The default is 1024.
+starts. The default is 1024. With YARDSTICK_CPU=1 each end also prints, on
+standard error, its CPU seconds for each GiB moved in the timed rounds.
 )";
 
 // One end of the workload, on a pipe.
@@ -120,7 +119,7 @@ absl::Status Measure(const WorkloadSpec& spec, const tpl::PathPolicy& paths,
                        context.Connect(url, {.paths = paths}));
   TPL_ASSIGN_OR_RETURN(const absl::Duration median, end.RunClient(pipe));
   TPL_RETURN_IF_ERROR(pipe.Close());
-  absl::PrintF("%.3f\n", absl::ToDoubleMicroseconds(median));
+  PrintFigure(median);
   return absl::OkStatus();
 }
 
@@ -131,13 +130,8 @@ absl::StatusOr<tpl::PathPolicy> ParseRoute(const std::string& route) {
 }
 
 absl::Status Run(const Operands& operands) {
-  TPL_RETURN_IF_ERROR(
-      ExpectOperands(operands, {"ROUTE", "WORKLOAD", "BYTES", "TENSORS"}));
+  TPL_ASSIGN_OR_RETURN(const WorkloadSpec spec, WorkloadSpec::Parse(operands));
   TPL_ASSIGN_OR_RETURN(const tpl::PathPolicy paths, ParseRoute(operands[0]));
-  TPL_ASSIGN_OR_RETURN(
-      const WorkloadSpec spec,
-      WorkloadSpec::Parse(operands[1], operands[2], operands[3],
-                          std::getenv("YARDSTICK_OFFSET")));
   const auto serve = [&](const Announce& announce) {
     return Serve(spec, paths, announce);
   };

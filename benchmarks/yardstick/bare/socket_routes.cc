@@ -1,0 +1,157 @@
+#include "benchmarks/yardstick/bare/socket_routes.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "benchmarks/yardstick/blocking_link.h"
+#include "benchmarks/yardstick/workload.h"
+#include "examples/common/peer_process.h"
+#include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/status_macros.h"
+#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/unique_fd.h"
+
+namespace programs {
+namespace {
+
+namespace tpl = tensorpipe_like;
+
+// Why a call on a socket that gave `result` moved nothing.
+absl::Status SocketError(ssize_t result) {
+  if (result < 0 && errno != ECONNRESET && errno != EPIPE) {
+    return tpl::ErrnoError(errno, "the socket broke");
+  }
+  return tpl::MakeError(absl::StatusCode::kUnavailable, tpl::Cause::kPeerLost,
+                        "the other end closed the socket early");
+}
+
+// What is left of `parts` after their first `bytes`.
+std::span<iovec> Skip(std::span<iovec> parts, size_t bytes) {
+  while (!parts.empty() && bytes >= parts.front().iov_len) {
+    bytes -= parts.front().iov_len;
+    parts = parts.subspan(1);
+  }
+  if (bytes != 0) {
+    iovec& first = parts.front();
+    first = {static_cast<char*>(first.iov_base) + bytes, first.iov_len - bytes};
+  }
+  return parts;
+}
+
+class SocketLink {
+ public:
+  SocketLink(const Workload& workload, tpl::UniqueFd socket, Waiting waiting)
+      : workload_(workload),
+        socket_(std::move(socket)),
+        flags_(MSG_NOSIGNAL | (waiting == Waiting::kSpin ? MSG_DONTWAIT : 0)) {}
+
+  absl::Status Send() { return MoveTensors(sendmsg); }
+  absl::Status Receive() { return MoveTensors(recvmsg); }
+  absl::Status SendAck() { return MoveByte(send); }
+  absl::Status ReceiveAck() { return MoveByte(recv); }
+
+ private:
+  template <typename Call>
+  absl::Status MoveTensors(Call call) {
+    parts_.clear();
+    for (const Workload::Buffers& message : workload_.messages()) {
+      for (char* tensor : message) {
+        parts_.push_back({tensor, workload_.tensor_bytes()});
+      }
+    }
+    for (std::span<iovec> left = parts_; !left.empty();) {
+      msghdr header = {};
+      header.msg_iov = left.data();
+      header.msg_iovlen = std::min<size_t>(left.size(), IOV_MAX);
+      const ssize_t count = call(socket_.get(), &header, flags_);
+      if (count < 0 && errno == EAGAIN) continue;
+      if (count <= 0) return SocketError(count);
+      left = Skip(left, count);
+    }
+    return absl::OkStatus();
+  }
+
+  template <typename Call>
+  absl::Status MoveByte(Call call) {
+    char byte = 0;
+    ssize_t count = 0;
+    do {
+      count = call(socket_.get(), &byte, 1, flags_);
+    } while (count < 0 && errno == EAGAIN);
+    return count == 1 ? absl::OkStatus() : SocketError(count);
+  }
+
+  const Workload& workload_;
+  tpl::UniqueFd socket_;
+  int flags_;
+  std::vector<iovec> parts_;
+};
+
+sockaddr_in Loopback(uint16_t port) {
+  return {.sin_family = AF_INET,
+          .sin_port = htons(port),
+          .sin_addr = {htonl(INADDR_LOOPBACK)},
+          .sin_zero = {}};
+}
+
+absl::StatusOr<tpl::UniqueFd> WithoutDelay(tpl::UniqueFd fd) {
+  const int on = 1;
+  if (setsockopt(fd.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0) {
+    return tpl::ErrnoError(errno, "TCP_NODELAY");
+  }
+  return fd;
+}
+
+absl::StatusOr<tpl::UniqueFd> AcceptOne(const Announce& announce) {
+  const tpl::UniqueFd listener(socket(AF_INET, SOCK_STREAM, 0));
+  sockaddr_in address = Loopback(0);
+  auto* const generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t size = sizeof address;
+  if (!listener.valid() || bind(listener.get(), generic, size) != 0 ||
+      listen(listener.get(), 1) != 0 ||
+      getsockname(listener.get(), generic, &size) != 0) {
+    return tpl::ErrnoError(errno, "cannot listen");
+  }
+  announce(std::to_string(ntohs(address.sin_port)));
+  tpl::UniqueFd fd(accept(listener.get(), nullptr, nullptr));
+  if (!fd.valid()) return tpl::ErrnoError(errno, "cannot accept");
+  return WithoutDelay(std::move(fd));
+}
+
+absl::StatusOr<tpl::UniqueFd> ConnectTo(const std::string& port) {
+  tpl::UniqueFd fd(socket(AF_INET, SOCK_STREAM, 0));
+  const sockaddr_in address = Loopback(std::stoi(port));
+  const auto* const generic = reinterpret_cast<const sockaddr*>(&address);
+  if (!fd.valid() || connect(fd.get(), generic, sizeof address) != 0) {
+    return tpl::ErrnoError(errno, "cannot connect");
+  }
+  return WithoutDelay(std::move(fd));
+}
+
+}  // namespace
+
+absl::Status RunOverSocket(const WorkloadSpec& spec, Waiting waiting) {
+  const auto serve = [&](const Announce& announce) {
+    Workload workload(spec);
+    TPL_ASSIGN_OR_RETURN(tpl::UniqueFd fd, AcceptOne(announce));
+    SocketLink link(workload, std::move(fd), waiting);
+    return ServeOver(link, workload);
+  };
+  TPL_ASSIGN_OR_RETURN(PeerProcess server, PeerProcess::Start(serve));
+  Workload workload(spec);
+  TPL_ASSIGN_OR_RETURN(tpl::UniqueFd fd, ConnectTo(server.url()));
+  SocketLink link(workload, std::move(fd), waiting);
+  return server.Join(MeasureOver(link, workload));
+}
+
+}  // namespace programs
