@@ -16,8 +16,8 @@ function(tpl_add_program_test name cases)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 900)
 endfunction()
 
-foreach(subject checkpoint_sync command_line credentials damaged_files load ping_pong
-                rpc_server tpl yardstick)
+foreach(subject checkpoint_sync command_line compare credentials damaged_files load
+                ping_pong rpc_server tpl yardstick)
   tpl_add_program_test(programs_${subject} test_${subject})
 endforeach()
 

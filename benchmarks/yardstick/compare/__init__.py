@@ -1,0 +1,1 @@
+"""Compares the library with its peers. scripts/compare runs it."""
