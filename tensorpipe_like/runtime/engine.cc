@@ -1,7 +1,5 @@
 #include "tensorpipe_like/runtime/engine.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <array>
 #include <mutex>
@@ -99,18 +97,14 @@ void Engine::Turn(Bell& bell, Time deadline, Done done) {
     SleepOn(bell, std::min(deadline, loop_.NextDeadline()), loop_.fd());
     return;
   }
-  if (now - last_work_ >= kYieldAfter) YieldCore();
+  if (now - last_work_ >= kYieldAfter) {
+    mutex_.unlock();
+    const Clock::duration lost = YieldCore();
+    mutex_.lock();
+    crowding_.NoteYield(lost, Clock::now());
+    loop_.ExpectDelay();
+  }
   mutex_.LetOthersIn();
-}
-
-void Engine::YieldCore() {
-  mutex_.unlock();
-  const Time start = Clock::now();
-  sched_yield();
-  const Time end = Clock::now();
-  mutex_.lock();
-  crowding_.NoteYield(start, end);
-  loop_.ExpectDelay();
 }
 
 void Engine::SleepOn(Bell& bell, Time deadline, int other_fd) {
