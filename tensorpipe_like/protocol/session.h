@@ -89,7 +89,7 @@ class Session final : private Poller, private GuardedLoop::Owner {
   // Gives the receives that wait what has come for them, if looking is cheap,
   // so that TryReceive() has a chance.
   void CatchUp() {
-    if (!receiver_.empty() && !costly_writes() && Poll()) link_.Wake();
+    if (!receiver_.empty() && !costly_calls() && Poll()) link_.Wake();
   }
 
   // A request may complete inside any of these.
@@ -123,7 +123,7 @@ class Session final : private Poller, private GuardedLoop::Owner {
   const Paths& paths() const { return *link_.paths; }
   const std::string& peer_name() const { return info_.peer_name; }
   const PeerIdentity& peer_identity() const { return info_.peer_identity; }
-  bool costly_writes() const { return link_.stream->traits.costly_calls; }
+  bool costly_calls() const { return link_.stream->traits.costly_calls; }
 
  private:
   static constexpr size_t kRoomForMetadata = 256;

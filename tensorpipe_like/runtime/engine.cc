@@ -1,5 +1,7 @@
 #include "tensorpipe_like/runtime/engine.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <array>
 #include <mutex>
@@ -12,6 +14,8 @@
 
 namespace tensorpipe_like::runtime {
 namespace {
+
+using Wait = Crowding::Wait;
 
 // A thread that has spun this long lets others use its core: the peer may be
 // one.
@@ -70,7 +74,8 @@ void Engine::unlock() {
 
 Time Engine::SoloSpinEnd(const PollerWatch* poller, Time now) {
   if (!LoopIsFree() || !(manual_ || standby_.active()) ||
-      crowding_.holds(now) || loop_.overdue(now) || !loop_.LendTo(poller)) {
+      crowding_.Advice(now) != Wait::kSpin || loop_.overdue(now) ||
+      !loop_.LendTo(poller)) {
     return {};
   }
   standby_.NoteVisit();
@@ -93,18 +98,23 @@ void Engine::Turn(Bell& bell, Time deadline, Done done) {
   const Time now = loop_.now();
   if (worked || last_work_ == Time()) last_work_ = now;
   if (done() || now >= deadline) return;
-  if (!loop_.busy() || (crowding_.holds(now) && !worked && loop_.RestNow())) {
+  const Wait wait = worked ? Wait::kSpin : crowding_.Advice(now);
+  if (!loop_.busy() || (wait == Wait::kSleep && loop_.RestNow())) {
     SleepOn(bell, std::min(deadline, loop_.NextDeadline()), loop_.fd());
     return;
   }
-  if (now - last_work_ >= kYieldAfter) {
-    mutex_.unlock();
-    const Clock::duration lost = YieldCore();
-    mutex_.lock();
-    crowding_.NoteYield(lost, Clock::now());
-    loop_.ExpectDelay();
-  }
+  if (wait == Wait::kYield || now - last_work_ >= kYieldAfter) YieldCore();
   mutex_.LetOthersIn();
+}
+
+void Engine::YieldCore() {
+  mutex_.unlock();
+  const Time start = Clock::now();
+  sched_yield();
+  const Time end = Clock::now();
+  mutex_.lock();
+  crowding_.NoteYield(start, end);
+  loop_.ExpectDelay();
 }
 
 void Engine::SleepOn(Bell& bell, Time deadline, int other_fd) {

@@ -105,7 +105,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   static constexpr uint32_t kQuickCallsPerVisit = 16;
 
   bool LoopIsFree() const {
-    return driver_flag_ == nullptr && between_callbacks_ && !stopped_ && MayBlock();
+    return driver_flag_ == nullptr && between_callbacks_ && !stopped_ &&
+           MayBlock();
   }
   void Visit();
 
@@ -117,6 +118,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // Steps the loop once, and unless `done` then holds, spins briefly or sleeps.
   template <typename Done>
   void Turn(Bell& bell, Time deadline, Done done);
+  void YieldCore();
   void SleepOn(Bell& bell, Time deadline, int other_fd);
 
   void Drive(const bool& flag, Time deadline);

@@ -48,7 +48,8 @@ absl::Status Pipe::Send(const Message& message,
 Operation Pipe::AsyncSend(const Message& message, const SendOptions& options,
                           Callback<absl::Status> callback) const {
   if (state_ != nullptr && callback == nullptr &&
-      !options.stop.stop_requested() && state_->TrySend(Form::kAsync, message)) {
+      !options.stop.stop_requested() &&
+      state_->TrySend(Form::kAsync, message)) {
     return Handles::MakeEnded(absl::OkStatus());
   }
   return LaunchCall<SendCall>(state_, Patience(options), std::move(callback),

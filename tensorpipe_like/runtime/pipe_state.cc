@@ -34,7 +34,7 @@ PipeState::PipeState(ContextState& context, protocol::Agreement agreement,
 
 template <typename Send>
 void PipeState::SendInBursts(Send send) {
-  if (!session_.costly_writes()) return send(false);
+  if (!session_.costly_calls()) return send(false);
   send(Clock::now() - last_async_send_ < kBurstGap);
   last_async_send_ = Clock::now();
 }
@@ -49,7 +49,8 @@ bool PipeState::TrySend(Form form, const Message& message) {
   if (form == Form::kBlocking)
     return engine().MayBlock() && session_.TrySend(frame);
   bool sent = false;
-  SendInBursts([&](bool in_burst) { sent = session_.TrySend(frame, in_burst); });
+  SendInBursts(
+      [&](bool in_burst) { sent = session_.TrySend(frame, in_burst); });
   return sent;
 }
 
@@ -71,8 +72,9 @@ bool PipeState::TryReceiveInto(Form form, const std::vector<Tensor>& targets,
   const Time end = engine().SoloSpinEnd(session_.poller(), now);
   int tries = 0;
   return now < end && session_.TryReceive(expected, receipt, [&] {
-    return ++tries % kTriesPerClockRead != 0 ||
-           (!engine().contended() && Clock::now() < end);
+    if (!session_.costly_calls() && ++tries % kTriesPerClockRead != 0)
+      return true;
+    return !engine().contended() && Clock::now() < end;
   });
 }
 

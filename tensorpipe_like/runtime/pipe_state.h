@@ -38,7 +38,8 @@ class PipeState final : public Member,
   // cost of a Call. They take the lock themselves. After false, nothing has
   // happened.
   bool TrySend(Form form, const Message& message);
-  bool TryReceiveInto(Form form, const std::vector<Tensor>& targets, Receipt& receipt);
+  bool TryReceiveInto(Form form, const std::vector<Tensor>& targets,
+                      Receipt& receipt);
 
   protocol::Session& session() { return session_; }
 

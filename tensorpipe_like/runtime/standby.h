@@ -1,6 +1,7 @@
 #ifndef TENSORPIPE_LIKE_RUNTIME_STANDBY_H_
 #define TENSORPIPE_LIKE_RUNTIME_STANDBY_H_
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
@@ -60,18 +61,7 @@ class Standby {
 
   // Returns once callers have stopped coming, or with true if `bell` rings.
   bool Nap(const Bell& bell) const {
-    const auto nap = brief_ ? kBriefNap : kLongNap;
-    while (true) {
-      const uint64_t visits = Read(visits_);
-      const uint64_t nudges = Read(nudges_);
-      for (auto slept = nap; slept <= kLongNap; slept += nap) {
-        const uint64_t before = Read(visits_);
-        if (bell.Sleep(Clock::now() + nap)) return true;
-        if (Read(visits_) == before && !Read(driving_)) return false;
-      }
-      if (Read(visits_) == visits || (brief_ && Read(nudges_) == nudges))
-        return false;
-    }
+    return brief_ ? NapBriefly(bell) : NapLongerAndLonger(bell);
   }
 
   void End() { active_ = brief_ = false; }
@@ -79,7 +69,30 @@ class Standby {
  private:
   static constexpr std::chrono::microseconds kPrompt{100};
   static constexpr std::chrono::microseconds kBriefNap{250};
-  static constexpr std::chrono::microseconds kLongNap{2000};
+  static constexpr std::chrono::microseconds kFirstLongNap{2000};
+  static constexpr std::chrono::microseconds kLongestNap{8000};
+
+  // Also ends once the callers leave no more work behind.
+  bool NapBriefly(const Bell& bell) const {
+    while (true) {
+      const uint64_t nudges = Read(nudges_);
+      for (int i = 0; i < kFirstLongNap / kBriefNap; ++i) {
+        const uint64_t visits = Read(visits_);
+        if (bell.Sleep(Clock::now() + kBriefNap)) return true;
+        if (Read(visits_) == visits && !Read(driving_)) return false;
+      }
+      if (Read(nudges_) == nudges) return false;
+    }
+  }
+
+  // Each look interrupts a caller, and so shows in the tail of its latency.
+  bool NapLongerAndLonger(const Bell& bell) const {
+    for (auto nap = kFirstLongNap;; nap = std::min(2 * nap, kLongestNap)) {
+      const uint64_t visits = Read(visits_);
+      if (bell.Sleep(Clock::now() + nap)) return true;
+      if (Read(visits_) == visits) return false;
+    }
+  }
 
   template <typename T>
   static T Read(const std::atomic<T>& value) {

@@ -17,6 +17,7 @@ using shm::Ring;
 enum class RingStep {
   kWrite,
   kRead,
+  kPeek,
   kFillCells,
   kTrim,
   kSetCellsRead,
@@ -85,6 +86,8 @@ class RingTrial {
         return Write(Buffers(script).segments);
       case RingStep::kRead:
         return Read(Buffers(script).segments);
+      case RingStep::kPeek:
+        return Peek(script.Number());
       case RingStep::kFillCells:
         for (size_t count = script.Below(Ring::kCells); count > 0; --count) {
           char byte = 0;
@@ -143,6 +146,18 @@ class RingTrial {
     read_ += count.value_or(0);
   }
 
+  void Peek(size_t most_skipped) {
+    const std::optional<Segment> shown = reader_.Peek();
+    FUZZ_CHECK(!honest_ || (shown && (shown->size > 0) == (read_ < written_)));
+    if (!shown.has_value() || shown->size == 0) return;
+    const bool is_right =
+        std::memcmp(shown->data, StreamAt(read_), shown->size) == 0;
+    FUZZ_CHECK(is_right || !honest_);
+    const size_t skipped = std::min(shown->size, most_skipped);
+    reader_.Skip(skipped);
+    read_ += skipped;
+  }
+
   Ring& ring_ = GuardedRing();
   shm::RingWriter writer_{ring_};
   shm::RingReader reader_{ring_};
@@ -165,7 +180,7 @@ std::vector<std::string> Seeds() {
     WireWriter laps;
     for (int i = 0; i < 3; ++i) {
       laps.Number(RingStep::kWrite, 1, 11, size);
-      laps.Number(RingStep::kRead, 1, size, 11);
+      laps.Number(RingStep::kPeek, 3, RingStep::kRead, 1, size, 11);
     }
     laps.Number(RingStep::kTrim, RingStep::kFillCells, 255);
     seeds.emplace_back(laps.view());

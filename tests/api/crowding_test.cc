@@ -1,0 +1,50 @@
+#include "tensorpipe_like/runtime/crowding.h"
+
+#include <gtest/gtest.h>
+
+#include <chrono>
+
+namespace tensorpipe_like::runtime {
+namespace {
+
+using std::chrono::microseconds;
+using std::chrono::milliseconds;
+using std::chrono::nanoseconds;
+using Wait = Crowding::Wait;
+
+constexpr Time kSomeTime(std::chrono::hours(1));
+
+TEST(Crowding, YieldsAtOnceForAsLongAsAnotherThreadTakesShortTurns) {
+  Crowding crowding;
+  const auto advice_after = [&](Clock::duration yield) {
+    crowding.NoteYield(kSomeTime, kSomeTime + yield);
+    return crowding.Advice(kSomeTime + yield);
+  };
+  EXPECT_EQ(advice_after(nanoseconds(300)), Wait::kSpin);
+  EXPECT_EQ(advice_after(microseconds(5)), Wait::kYield);
+  EXPECT_EQ(advice_after(microseconds(200)), Wait::kYield);
+  EXPECT_EQ(advice_after(nanoseconds(300)), Wait::kSpin);
+}
+
+TEST(Crowding, SleepsBesideABusyThreadAndLosesLittleToItsTries) {
+  constexpr milliseconds kSlice(3);
+  Crowding crowding;
+  Clock::duration lost = {};
+  Time now = kSomeTime;
+  for (; now < kSomeTime + std::chrono::seconds(10); now += microseconds(50)) {
+    if (crowding.Advice(now) == Wait::kSleep) continue;
+    crowding.NoteYield(now, now + kSlice);
+    lost += kSlice;
+    now += kSlice;
+  }
+  EXPECT_LT(lost, (now - kSomeTime) / 50);
+  EXPECT_NE(crowding.Advice(now + milliseconds(400)), Wait::kSleep);
+
+  // After a quiet while it starts afresh.
+  now += std::chrono::seconds(1);
+  crowding.NoteYield(now, now + kSlice);
+  EXPECT_NE(crowding.Advice(now + 2 * kSlice), Wait::kSleep);
+}
+
+}  // namespace
+}  // namespace tensorpipe_like::runtime
