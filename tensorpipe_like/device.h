@@ -2,6 +2,7 @@
 #define TENSORPIPE_LIKE_DEVICE_H_
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <iosfwd>
 #include <optional>
@@ -38,11 +39,7 @@ class Device {
   constexpr std::optional<int> index() const {
     return index_ == kNoIndex ? std::nullopt : std::optional<int>(index_);
   }
-  constexpr bool is_cpu() const {
-    // Spelled out, since comparing the arrays would call memcmp().
-    return type_[0] == 'c' && type_[1] == 'p' && type_[2] == 'u' &&
-           type_[3] == 0;
-  }
+  constexpr bool is_cpu() const { return *this == Cpu(); }
   constexpr bool is_cuda() const { return type_ == kCuda; }
 
   // Another device of this type. There is only one CPU.
@@ -53,9 +50,18 @@ class Device {
   // The text that Parse() turns back into this device.
   std::string ToString() const;
 
-  friend constexpr bool operator==(const Device&, const Device&) = default;
+  friend constexpr bool operator==(const Device& left, const Device& right) {
+    return std::bit_cast<Words>(left) == std::bit_cast<Words>(right);
+  }
 
  private:
+  // Comparing the members would call memcmp().
+  struct Words {
+    bool operator==(const Words&) const = default;
+    uint64_t low;
+    uint64_t high;
+  };
+
   using TypeName = std::array<char, 12>;
   static constexpr TypeName kCpu = {"cpu"};
   static constexpr TypeName kCuda = {"cuda"};

@@ -98,6 +98,11 @@ absl::StatusOr<std::shared_ptr<void>> SharedBlocks::Allocate(
   return type.Allocate(device, bytes);
 }
 
+bool SharedBlocks::empty() const {
+  const std::lock_guard lock(table_->mutex);
+  return table_->entries.empty();
+}
+
 SharedBlock SharedBlocks::Find(Device device, const Region& region) const {
   const Layout* layout = region.layout;
   const uintptr_t begin =

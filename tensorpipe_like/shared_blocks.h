@@ -36,6 +36,8 @@ class SharedBlocks {
                                                  Device device,
                                                  size_t bytes) const;
 
+  bool empty() const;
+
   // The block that holds all of the region's tensor, if any.
   SharedBlock Find(Device device, const Region& region) const;
 

@@ -22,7 +22,8 @@ constexpr size_t kMinTensorBytes = 5;
 
 constexpr size_t kMaxReusedText = 256;
 
-void ReadText(bool is_present, WireReader& in, std::string& text) {
+inline void ReadText(bool is_present, WireReader& in, std::string& text) {
+  if (!is_present && text.empty() && text.capacity() <= kMaxReusedText) return;
   // Or each tensor's place could come to hold a whole descriptor's worth.
   if (text.capacity() > kMaxReusedText) std::string().swap(text);
   text.clear();

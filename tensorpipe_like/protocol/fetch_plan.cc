@@ -1,31 +1,59 @@
 #include "tensorpipe_like/protocol/fetch_plan.h"
 
 #include <algorithm>
+#include <numeric>
+#include <optional>
+#include <utility>
 
 #include "tensorpipe_like/status_macros.h"
 
 namespace tensorpipe_like::protocol {
+namespace {
+
+// All that the choice of a lane depends on. Neighbours are often alike.
+struct Need {
+  bool operator==(const Need&) const = default;
+
+  Route route;
+  size_t bytes;
+  bool is_shared;
+};
+
+}  // namespace
 
 absl::StatusOr<FetchPlan> PlanFetch(const Incoming& message,
                                     const ReceiveRequest& request,
                                     LaneChooser& chooser) {
   FetchPlan plan;
+  auto transfer = plan.end();
+  std::optional<Need> last_need;
   for (const uint32_t bulk_index : message.unfetched) {
     const uint32_t tensor = message.bulk_tensors[bulk_index];
     const Placement& target = request.PlacementOf(tensor);
-    const Route route = {message.descriptor.tensors[tensor].source_device,
-                         target.device};
-    TPL_ASSIGN_OR_RETURN(const uint64_t lane,
-                         chooser.Choose(route, target.memory.size,
-                                        message.bulk_is_shared[bulk_index]));
-    if (lane == LaneChooser::kStillTrying) return FetchPlan();
-    auto transfer = std::find_if(
-        plan.begin(), plan.end(),
-        [lane](const TransferState& each) { return each.lane == lane; });
-    if (transfer == plan.end()) {
-      transfer = plan.insert(
-          plan.end(), {.lane = lane,
-                       .confirmed = !chooser.TraitsOf(lane).sent_means_landed});
+    const Need need = {
+        {message.descriptor.tensors[tensor].source_device, target.device},
+        target.memory.size,
+        message.bulk_is_shared[bulk_index]};
+    if (need != last_need) {
+      last_need = need;
+      TPL_ASSIGN_OR_RETURN(
+          const uint64_t lane,
+          chooser.Choose(need.route, need.bytes, need.is_shared));
+      if (lane == LaneChooser::kStillTrying) return FetchPlan();
+      transfer = std::find_if(
+          plan.begin(), plan.end(),
+          [lane](const TransferState& each) { return each.lane == lane; });
+      if (transfer == plan.end()) {
+        transfer = plan.insert(
+            plan.end(),
+            {.lane = lane,
+             .confirmed = !chooser.TraitsOf(lane).sent_means_landed});
+      }
+      // Most often the first lane takes all.
+      if (plan.size() == 1) {
+        transfer->tensors.reserve(message.unfetched.size());
+        transfer->regions.reserve(message.unfetched.size());
+      }
     }
     transfer->tensors.push_back(bulk_index);
     transfer->regions.push_back(target.memory);
@@ -53,7 +81,8 @@ std::vector<uint32_t> DecodeRuns(WireReader& in, size_t count) {
   for (uint64_t runs = in.NumberUpTo(count); runs > 0; --runs) {
     tensor += in.NumberUpTo(count - tensor);
     const size_t end = tensor + in.NumberUpTo(count - tensor);
-    for (; tensor < end; ++tensor) tensors.push_back(tensor);
+    const auto run = tensors.insert(tensors.end(), end - tensor, 0);
+    std::iota(run, tensors.end(), std::exchange(tensor, end));
   }
   return tensors;
 }

@@ -1,6 +1,7 @@
 #include "tensorpipe_like/protocol/frame_writer.h"
 
 #include <algorithm>
+#include <cstring>
 #include <limits>
 #include <utility>
 
@@ -82,9 +83,10 @@ void FrameWriter::AppendHead(ByteBuffer& buffer, FrameType type,
                              std::string_view body, size_t payload_size) {
   const FrameHeader header = {type, static_cast<uint32_t>(body.size()),
                               static_cast<uint32_t>(payload_size)};
-  buffer.Reserve(sizeof header + body.size());  // Both or neither.
-  buffer.Append(&header, sizeof header);
-  buffer.Append(body.data(), body.size());
+  char* const place = buffer.Reserve(sizeof header + body.size()).data;
+  std::memcpy(place, &header, sizeof header);
+  std::copy(body.begin(), body.end(), place + sizeof header);
+  buffer.Extend(sizeof header + body.size());
 }
 
 Segments FrameWriter::Gather() {

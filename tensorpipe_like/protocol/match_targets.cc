@@ -1,6 +1,7 @@
 #include "tensorpipe_like/protocol/match_targets.h"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 #include <string>
 #include <utility>
@@ -71,6 +72,13 @@ absl::Status PairByName(const std::vector<TensorDescriptor>& tensors,
                         : Mismatch(absl::StrJoin(faults, "; "));
 }
 
+inline bool Fits(const TensorDescriptor& tensor, const TensorView& view) {
+  // With a predicate it does not call memcmp(), which takes longer.
+  return tensor.dtype == view.dtype &&
+         std::equal(tensor.shape.begin(), tensor.shape.end(),
+                    view.shape.begin(), view.shape.end(), std::equal_to());
+}
+
 }  // namespace
 
 absl::Status MatchTargets(const Descriptor& descriptor,
@@ -78,16 +86,18 @@ absl::Status MatchTargets(const Descriptor& descriptor,
                           std::vector<uint32_t>& order) {
   const std::vector<TensorDescriptor>& tensors = descriptor.tensors;
   order.clear();
-  if (!std::equal(tensors.begin(), tensors.end(), targets.begin(),
-                  targets.end(), [](const auto& tensor, const auto& target) {
-                    return tensor.name == target.name;
-                  })) {
-    TPL_RETURN_IF_ERROR(PairByName(tensors, targets, order));
+  if (std::equal(tensors.begin(), tensors.end(), targets.begin(), targets.end(),
+                 [](const auto& tensor, const auto& target) {
+                   return tensor.name == target.name &&
+                          Fits(tensor, target.view);
+                 })) {
+    return absl::OkStatus();
   }
+  TPL_RETURN_IF_ERROR(PairByName(tensors, targets, order));
   for (size_t i = 0; i < tensors.size(); ++i) {
     const TensorDescriptor& tensor = tensors[i];
-    const TensorView& view = targets[order.empty() ? i : order[i]].view;
-    if (tensor.dtype != view.dtype || tensor.shape != view.shape) {
+    const TensorView& view = targets[order[i]].view;
+    if (!Fits(tensor, view)) {
       return Mismatch(absl::StrCat(TensorLabel(i, tensor.name), " is ",
                                    DescribeShape(tensor.dtype, tensor.shape),
                                    ", but its target is ",

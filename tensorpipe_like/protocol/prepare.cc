@@ -18,6 +18,9 @@ namespace {
 // with the descriptor.
 constexpr size_t kSmallTensorBytes = 1024;
 
+// With more, a short way saves little, and trying it in vain costs much.
+constexpr size_t kMostPlainTensors = 64;
+
 constexpr uintptr_t kCudaPerThreadStream = 2;
 
 // Frameworks spell out the strides of a contiguous tensor.
@@ -42,6 +45,7 @@ inline std::optional<size_t> PlainSize(const TensorView& view) {
 
 bool PreparePlain(std::string_view metadata, absl::Span<const Tensor> tensors,
                   size_t room, MessageFrame& frame) {
+  if (tensors.size() > kMostPlainTensors) return false;
   frame.tensor_count = tensors.size();
   EncodeMessageHead(metadata, tensors.size(), frame.descriptor);
   for (const Tensor& tensor : tensors) {
@@ -49,7 +53,8 @@ bool PreparePlain(std::string_view metadata, absl::Span<const Tensor> tensors,
     if (!size.has_value() || *size > room) return false;
     room -= *size;
     EncodeTensor(tensor, Device::Cpu(), Carriage::kInline, frame.descriptor);
-    frame.inline_data.push_back({static_cast<char*>(tensor.view.data), *size});
+    frame.inline_data.emplace_back() = {static_cast<char*>(tensor.view.data),
+                                        *size};
   }
   return true;
 }
@@ -88,15 +93,19 @@ class Placer {
 
   absl::Status PlaceAll(absl::Span<const Tensor> tensors,
                         Placements& placements) {
-    placements.clear();
-    placements.reserve(tensors.size());
+    placements.resize(tensors.size());
     for (size_t i = 0; i < tensors.size(); ++i) {
       const TensorView& view = tensors[i].view;
       const std::optional<size_t> size = PlainSize(view);
-      placements.push_back(
-          {{static_cast<char*>(view.data), size.value_or(0)}, view.device});
+      placements[i] = {{static_cast<char*>(view.data), size.value_or(0)},
+                       view.device};
+      if (use_ == Use::kTarget && view.read_only) {
+        return absl::InvalidArgumentError(
+            absl::StrCat(TensorLabel(i, tensors[i].name),
+                         ": a read-only view cannot be a target"));
+      }
       if (size.has_value()) continue;
-      const absl::Status status = Place(view, placements.back());
+      const absl::Status status = Place(view, placements[i]);
       if (!status.ok())
         return Annotate(status, TensorLabel(i, tensors[i].name));
     }
@@ -131,16 +140,16 @@ bool FitsIn(const Placements& placements, size_t limit) {
   return true;
 }
 
-Carriage BulkCarriage(const Placement& placement, const Paths& paths) {
-  const SharedBlock block =
-      paths.shared_blocks.Find(placement.device, placement.memory);
+Carriage BulkCarriage(const Placement& placement, const SharedBlocks* blocks) {
+  if (blocks == nullptr) return Carriage::kBulk;
+  const SharedBlock block = blocks->Find(placement.device, placement.memory);
   return block.id == 0 ? Carriage::kBulk : Carriage::kShared;
 }
 
 absl::Status AddInline(const Placement& placement, const Paths& paths,
                        SendRequest& request) {
   if (placement.device.is_cpu() && placement.memory.layout == nullptr) {
-    request.frame.inline_data.push_back(placement.memory.segment());
+    request.frame.inline_data.emplace_back() = placement.memory.segment();
     return absl::OkStatus();
   }
   const size_t size = placement.memory.size;
@@ -192,6 +201,8 @@ absl::Status PrepareSend(const Message& message, size_t eager_bytes,
 
   const bool is_eager = FitsIn(placements, eager_bytes);
   if (!is_eager) request.bulk.reserve(placements.size());
+  const SharedBlocks* const blocks =
+      is_eager || paths.shared_blocks.empty() ? nullptr : &paths.shared_blocks;
   size_t room = eager_bytes;
   EncodeMessageHead(message.metadata, message.tensors.size(),
                     request.frame.descriptor);
@@ -202,7 +213,7 @@ absl::Status PrepareSend(const Message& message, size_t eager_bytes,
         placement.device.is_cpu() && size <= std::min(room, kSmallTensorBytes);
     const bool is_bulk = size > 0 && !is_eager && !is_small;
     EncodeTensor(message.tensors[i], placement.device,
-                 is_bulk ? BulkCarriage(placement, paths) : Carriage::kInline,
+                 is_bulk ? BulkCarriage(placement, blocks) : Carriage::kInline,
                  request.frame.descriptor);
     if (is_bulk) {
       request.bulk.push_back(placement);
@@ -221,20 +232,13 @@ bool PreparePlainSend(const Message& message, size_t eager_bytes,
 
 bool PreparePlainReceive(absl::Span<const Tensor> targets, size_t max_bytes,
                          MessageFrame& frame) {
-  for (const Tensor& target : targets) {
-    if (target.view.read_only || !target.metadata.empty()) return false;
-  }
-  return PreparePlain("", targets, max_bytes, frame);
+  return PreparePlain("", targets, max_bytes, frame) &&
+         std::none_of(targets.begin(), targets.end(), [](const Tensor& target) {
+           return target.view.read_only || !target.metadata.empty();
+         });
 }
 
 absl::Status PrepareTargets(const Paths& paths, ReceiveRequest& request) {
-  for (size_t i = 0; i < request.targets.size(); ++i) {
-    if (request.targets[i].view.read_only) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(TensorLabel(i, request.targets[i].name),
-                       ": a read-only view cannot be a target"));
-    }
-  }
   return Placer(Placer::Use::kTarget, paths, request.fences, request.layouts)
       .PlaceAll(request.targets, request.target_placements);
 }

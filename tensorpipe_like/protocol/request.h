@@ -41,7 +41,7 @@ struct Placement {
   Region memory;
   Device device;
 };
-using Placements = absl::InlinedVector<Placement, 4>;
+using Placements = absl::InlinedVector<Placement, 3>;
 using Fences = std::vector<std::shared_ptr<Fence>>;
 
 // What sends and receives have in common.

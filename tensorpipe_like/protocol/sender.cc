@@ -12,9 +12,14 @@
 namespace tensorpipe_like::protocol {
 namespace {
 
-// Small messages of a burst are gathered up to this size before a write.
-constexpr size_t kBurstMessageBytes = size_t{4} << 10;
-constexpr size_t kBurstBytes = size_t{64} << 10;
+// Small messages of a burst are gathered before a write. Where that is cheap,
+// only a few are, so that the peer can get on with them.
+struct BurstLimits {
+  size_t payload_bytes;
+  size_t gathered_bytes;
+};
+constexpr BurstLimits kCostlyBurst = {size_t{4} << 10, size_t{64} << 10};
+constexpr BurstLimits kCheapBurst = {256, 768};
 
 // Routes times channels, with room for a few from outside the tree.
 constexpr size_t kMaxLanes =
@@ -135,8 +140,10 @@ bool Sender::Write(const MessageFrame& frame, bool in_burst) {
   FrameWriter& writer = link_.stream->writer;
   const std::string_view body = frame.descriptor.view();
   const size_t payload_size = TotalSize(frame.inline_data);
-  if (in_burst && payload_size <= kBurstMessageBytes &&
-      writer.copied_bytes() < kBurstBytes) {
+  const BurstLimits& burst =
+      link_.stream->traits.costly_calls ? kCostlyBurst : kCheapBurst;
+  if (in_burst && payload_size <= burst.payload_bytes &&
+      writer.copied_bytes() < burst.gathered_bytes) {
     writer.Queue(FrameType::kMessage, body, frame.inline_data);
   } else {
     writer.Write(FrameType::kMessage, body, frame.inline_data);
@@ -239,6 +246,7 @@ absl::Status Sender::OnFetch(WireReader& in) {
   SendRequest& request = *offer->second;
   transfer.request = &request;
   transfer.tensors = DecodeRuns(in, request.bulk.size());
+  transfer.regions.reserve(transfer.tensors.size());
   for (const uint32_t tensor : transfer.tensors) {
     if (request.bulk[tensor].device != route->source) in.Reject();
     transfer.regions.push_back(request.bulk[tensor].memory);

@@ -72,6 +72,13 @@ bool Session::TrySend(const MessageFrame& frame, bool in_burst) {
   return sent;
 }
 
+void Session::CatchUp() {
+  if (receiver_.empty() || costly_calls()) return;
+  loop_.Guard([this] {
+    if (ReadAndAdvance(Reading::kWhileReceivesWait)) link_.Wake();
+  });
+}
+
 void Session::Submit(SendRequest& request) {
   loop_.Guard([&] { sender_.Submit(request); });
   if (!sender_.empty()) link_.Wake();
@@ -141,14 +148,14 @@ bool Session::Poll() {
   return worked;
 }
 
-bool Session::ReadAndAdvance() {
+bool Session::ReadAndAdvance(Reading reading) {
   // A heartbeat is no reason to stay awake.
   const auto traffic = [this] {
     return link_.stream->bytes_moved() - heartbeats_read_ * sizeof(FrameHeader);
   };
   const uint64_t traffic_before = traffic();
   absl::Status fault;
-  if (connected()) fault = ReadFrames();
+  if (connected()) fault = ReadFrames(reading);
   if (!fault.ok()) {
     // What came before the fault still counts.
     sender_.Advance();
@@ -173,11 +180,11 @@ bool Session::Rest() {
          link_.stream->connection->PrepareToWait(!writer.idle());
 }
 
-absl::Status Session::ReadFrames() {
+absl::Status Session::ReadFrames(Reading reading) {
   FrameReader& reader = link_.stream->reader;
   const uint64_t bytes_before = reader.bytes_read();
   reader.StartBatch();
-  while (true) {
+  while (reading == Reading::kOneBatch || !receiver_.empty()) {
     switch (reader.Next()) {
       case FrameReader::Event::kFrame:
         TPL_RETURN_IF_ERROR(OnFrame(reader.frame()));
@@ -195,6 +202,8 @@ absl::Status Session::ReadFrames() {
                    : absl::OkStatus();
     }
   }
+  link_.Wake();  // For what has been read ahead.
+  return absl::OkStatus();
 }
 
 // Tensors pass the backlog's limit by one message and one payload at most. The

@@ -65,7 +65,7 @@ class Session final : private Poller, private GuardedLoop::Owner {
                   KeepTrying keep_trying) {
     FrameReader& reader = link_.stream->reader;
     if (!state_.ok() || !sender_.empty() || !receiver_.idle() ||
-        !link_.stream->writer.idle() || !reader.between_frames() ||
+        has_unwritten() || !reader.between_frames() ||
         expected.tensor_count > reader.limits().tensors) {
       return false;
     }
@@ -88,9 +88,7 @@ class Session final : private Poller, private GuardedLoop::Owner {
 
   // Gives the receives that wait what has come for them, if looking is cheap,
   // so that TryReceive() has a chance.
-  void CatchUp() {
-    if (!receiver_.empty() && !costly_calls() && Poll()) link_.Wake();
-  }
+  void CatchUp();
 
   // A request may complete inside any of these.
   void Submit(SendRequest& request);
@@ -107,6 +105,7 @@ class Session final : private Poller, private GuardedLoop::Owner {
   void Abort(const absl::Status& why);
 
   bool connected() const { return link_.stream->connection != nullptr; }
+  bool has_unwritten() const { return !link_.stream->writer.idle(); }
   const PollerWatch* poller() const { return link_.poller.get(); }
   bool finished() const { return link_.poller == nullptr; }
 
@@ -131,8 +130,9 @@ class Session final : private Poller, private GuardedLoop::Owner {
   bool Poll() override;
   bool Rest() override;
 
-  bool ReadAndAdvance();
-  absl::Status ReadFrames();
+  enum class Reading { kOneBatch, kWhileReceivesWait };
+  bool ReadAndAdvance(Reading reading = Reading::kOneBatch);
+  absl::Status ReadFrames(Reading reading);
   absl::Status CheckBacklog() const;
   absl::Status OnFrame(const Frame& frame);
 

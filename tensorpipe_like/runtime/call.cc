@@ -81,9 +81,14 @@ absl::Status Call::Wait() {
 }
 
 bool Call::done() {
-  if (engine_.forked()) return true;
+  if (engine_.forked() || outcome() != nullptr) return true;
   const std::lock_guard lock(engine_);
   return DoneLocked();
+}
+
+const absl::Status* Call::outcome() const {
+  const bool settled = settled_.load(std::memory_order_acquire);
+  return settled && !engine_.forked() ? &status_ : nullptr;
 }
 
 void Call::Complete(absl::Status status) {
@@ -98,10 +103,15 @@ void Call::Complete(absl::Status status) {
   if (HasDelivery() || on_stop_.has_value()) {
     engine_.Post(std::move(self));
   } else {
-    delivered_ = true;
-    engine_.Announce(delivered_);
+    MarkDelivered();
     engine_.Retire(std::move(self));
   }
+}
+
+void Call::MarkDelivered() {
+  delivered_ = true;
+  settled_.store(true, std::memory_order_release);
+  engine_.Announce(delivered_);
 }
 
 void Call::Begin() {

@@ -1,6 +1,7 @@
 #ifndef TENSORPIPE_LIKE_RUNTIME_CALL_H_
 #define TENSORPIPE_LIKE_RUNTIME_CALL_H_
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <stop_token>
@@ -49,6 +50,9 @@ class Call : public protocol::Completion, public Chainable {
   absl::Status Wait();
   bool done();
 
+  // Null until the callback has returned. It takes no lock.
+  const absl::Status* outcome() const;
+
   // For subclasses and sessions, with the lock.
   void Complete(absl::Status status) final;
 
@@ -87,6 +91,7 @@ class Call : public protocol::Completion, public Chainable {
   };
 
   void Begin();
+  void MarkDelivered();
   bool Await(const bool& flag, absl::Duration timeout);
   void TimeOut(absl::Duration timeout);
   absl::Status Cancelled() const;
@@ -98,6 +103,7 @@ class Call : public protocol::Completion, public Chainable {
   bool cancelled_early_ = false;
   bool completed_ = false;
   bool delivered_ = false;
+  std::atomic<bool> settled_ = false;  // The same, for those without the lock.
   absl::Status status_;
 
   std::shared_ptr<Call> self_;  // In the callback form, until it completes.

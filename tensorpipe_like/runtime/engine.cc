@@ -191,8 +191,7 @@ void Engine::Post(std::shared_ptr<Call> call) {
   // After Stop(), an owner runs all that is due before it leaves.
   if (!has_thread_ && !polled_later_ && owner_ == std::thread::id() &&
       !CatchOutOfMemory([this] { return StartBackgroundThread(); }).ok()) {
-    call->delivered_ = true;
-    return;
+    return call->MarkDelivered();
   }
   due_.Push(std::move(call));
   owner_bell_.Ring();
@@ -234,8 +233,7 @@ int Engine::RunCallbacks() {
                   absl::StrCat("a callback threw: ", status.message()));
       });
     }
-    call->delivered_ = true;
-    Announce(call->delivered_);
+    call->MarkDelivered();
   }
   between_callbacks_ = true;
   Announce(between_callbacks_);

@@ -11,7 +11,10 @@ void Operation::Cancel() const {
 
 // These hold a copy, since the callback may destroy the handle.
 absl::Status Operation::Wait() const {
-  if (state_ != nullptr) return std::shared_ptr(state_)->Wait();
+  if (state_ != nullptr) {
+    const absl::Status* outcome = state_->outcome();
+    return outcome != nullptr ? *outcome : std::shared_ptr(state_)->Wait();
+  }
   if (outcome_.has_value()) return *outcome_;
   return PlainError(absl::StatusCode::kFailedPrecondition,
                     "this operation is empty");

@@ -74,8 +74,11 @@ ReceiveIntoCall::ReceiveIntoCall(PipeState& pipe, Form form, Claim claim,
                                  const std::vector<Tensor>& targets,
                                  const ReceiveOptions& options)
     : ReceiveCall(pipe, ReceiveKind::kInto, claim, options) {
-  if (form == Form::kAsync) copied_targets_ = targets;
-  request_.targets = form == Form::kAsync ? copied_targets_ : targets;
+  request_.targets = targets;
+  if (form == Form::kAsync) {
+    copied_targets_.assign(targets.begin(), targets.end());
+    request_.targets = copied_targets_;
+  }
   request_.outcome = protocol::PrepareTargets(pipe.paths(), request_);
 }
 

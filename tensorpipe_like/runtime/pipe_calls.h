@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "tensorpipe_like/pipe.h"
 #include "tensorpipe_like/protocol/request.h"
@@ -75,7 +76,7 @@ class ReceiveIntoCall : public ReceiveCall {
   bool HoldsUserObjects() const;
 
  private:
-  std::vector<Tensor> copied_targets_;
+  absl::InlinedVector<Tensor, 1> copied_targets_;
 };
 
 class ReceiveDescriptorCall : public ReceiveCall {

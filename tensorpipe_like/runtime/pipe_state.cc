@@ -8,9 +8,6 @@
 namespace tensorpipe_like::runtime {
 namespace {
 
-// A send this soon after another is taken for part of a burst.
-constexpr std::chrono::microseconds kBurstGap(3);
-
 // The short way needs the whole message in one piece, and may copy it for that.
 constexpr size_t kShortReceiveBytes = size_t{8} << 10;
 constexpr int kTriesPerClockRead = 32;
@@ -34,9 +31,9 @@ PipeState::PipeState(ContextState& context, protocol::Agreement agreement,
 
 template <typename Send>
 void PipeState::SendInBursts(Send send) {
-  if (!session_.costly_calls()) return send(false);
-  send(Clock::now() - last_async_send_ < kBurstGap);
-  last_async_send_ = Clock::now();
+  const bool in_burst = session_.has_unwritten() || bursts_.InBurst();
+  send(in_burst);
+  if (!session_.has_unwritten()) bursts_.NoteWrite(in_burst);
 }
 
 bool PipeState::TrySend(Form form, const Message& message) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tensorpipe_like/protocol/session.h"
+#include "tensorpipe_like/runtime/burst_detector.h"
 #include "tensorpipe_like/runtime/context_state.h"
 
 namespace tensorpipe_like::runtime {
@@ -63,7 +64,7 @@ class PipeState final : public Member,
   const std::shared_ptr<ContextState> context_;
   protocol::Session session_;
   std::unique_ptr<Watch> linger_timer_;
-  Time last_async_send_;
+  BurstDetector bursts_{session_.costly_calls()};
   bool ended_before_context_ = false;
 };
 

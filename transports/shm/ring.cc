@@ -24,6 +24,8 @@ constexpr size_t kLargeWriteBytes = size_t{16} << 10;
 // Short enough that little is lost before slow stores are noticed.
 constexpr size_t kTimedBytes = size_t{64} << 10;
 
+constexpr size_t kPrefetchedBytes = 1024;
+
 // So many segments in one read are taken for the rows of a large tensor.
 constexpr size_t kManyRows = 128;
 
@@ -191,6 +193,10 @@ bool RingReader::OpenCell() {
   if (size > Ring::kBulkBytes - offset) return false;
   unread_ = {ring_.bulk.data() + offset, size};
   bulk_read_ += BulkSpace(size);
+  // Small frames are parsed in place, and would each wait for their line.
+  for (size_t at = 0; at < std::min(size, kPrefetchedBytes); at += kLine) {
+    __builtin_prefetch(unread_.data + at);
+  }
   return true;
 }
 

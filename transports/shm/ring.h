@@ -98,6 +98,11 @@ class RingReader {
   // After a read: whether the writer must be woken.
   bool TakeWaitingWriter();
 
+  // Cheaper, but it can miss a writer that has only just begun to wait.
+  bool WriterSeemsToWait() const {
+    return ring_.writer_waits.load(std::memory_order_relaxed) != 0;
+  }
+
   // Asks to be woken when there is data. False if there is some already.
   bool PrepareToWait();
 

@@ -62,7 +62,7 @@ class ShmConnection final : public Connection {
                        "the shared ring is corrupt");
     }
     if (*count == 0 && !ended_.ok()) return ended_;
-    if (*count > 0 && reader_->TakeWaitingWriter()) socket_.RingDoorbell();
+    if (*count > 0) WakeWriter();
     return *count;
   }
 
@@ -79,13 +79,14 @@ class ShmConnection final : public Connection {
 
   void Skip(size_t size) override {
     reader_->Skip(size);
-    if (reader_->TakeWaitingWriter()) socket_.RingDoorbell();
+    if (reader_->WriterSeemsToWait()) WakeWriter();
   }
 
   bool PrepareToWait(bool to_write) override {
     if (!ended_.ok()) return false;
-    return rings_ == nullptr || (reader_->PrepareToWait() &&
-                                 (!to_write || writer_->PrepareToWait()));
+    if (rings_ == nullptr) return true;
+    WakeWriter();  // Skip() may have missed it.
+    return reader_->PrepareToWait() && (!to_write || writer_->PrepareToWait());
   }
 
   std::string DescribeWait() const override {
@@ -115,6 +116,10 @@ class ShmConnection final : public Connection {
   }
 
  private:
+  void WakeWriter() {
+    if (reader_->TakeWaitingWriter()) socket_.RingDoorbell();
+  }
+
   absl::Status Start() {
     TPL_ASSIGN_OR_RETURN(const ucred peer, socket_.IdentifyPeer());
     TPL_RETURN_IF_ERROR(CheckSameUser(peer, side_));
