@@ -11,44 +11,59 @@ namespace tensorpipe_like::runtime {
 // Chooses how a thread waits, by how long its yields have taken.
 //
 // Another thread that soon gives the core back may be the very peer that it
-// waits for. Spinning would keep that out, so it yields at once. Both then stay
-// runnable, and the kernel parts them if it has an idle core.
+// waits for. Spinning would keep that out, so it yields at once. Now and then
+// it naps instead: the kernel wakes a sleeper on an idle core if there is one,
+// but takes tens of milliseconds to move a thread that never sleeps.
 //
 // To a thread that keeps the core, each yield loses a whole time slice, while a
 // sleeper is let in as soon as it is woken. Nothing shows when such a thread
-// has gone. So it sleeps for a spell, which grows while each try finds the
-// same.
+// has gone, so it sleeps for a spell, and then tries again.
 class Crowding {
  public:
-  enum class Wait { kSpin, kYield, kSleep };
+  enum class Wait { kSpin, kYield, kNap, kSleep };
 
   Wait Advice(Time now) const {
-    if (now < spell_end_) return Wait::kSleep;
-    return shares_core_ ? Wait::kYield : Wait::kSpin;
+    if (sleeping_.holds(now)) return Wait::kSleep;
+    if (!shares_core_) return Wait::kSpin;
+    // By chance, or both threads would nap at once and stay together.
+    const bool is_chosen = now.time_since_epoch().count() % kNapOdds == 0;
+    return is_chosen && !after_nap_.holds(now) ? Wait::kNap : Wait::kYield;
   }
 
   void NoteYield(Time start, Time end) {
-    const Clock::duration lost = end - start;
-    shares_core_ = lost >= kQuickestSwitch;
-    if (lost < kShortestSlice) return;
-    const bool goes_on = start < spell_end_ + spell_;
-    spell_ =
-        goes_on ? std::clamp(kGrowth * spell_, lost, kMostLosses * lost) : lost;
-    spell_ = std::min<Clock::duration>(spell_, kLongestSpell);
-    spell_end_ = end + spell_;
+    shares_core_ = end - start >= kQuickestSwitch;
+    if (end - start >= kShortestSlice) sleeping_.Begin(start, end, end - start);
   }
+  void NoteNap(Time start, Time end) { after_nap_.Begin(start, end, kNapCost); }
 
  private:
+  // The pause after a try that cost time. It grows while tries follow on each
+  // other, until they take about 1% of all time.
+  class Spell {
+   public:
+    bool holds(Time now) const { return now < end_; }
+
+    void Begin(Time try_start, Time try_end, Clock::duration cost) {
+      const bool goes_on = try_start < end_ + length_;
+      length_ = goes_on ? std::clamp(4 * length_, cost, 100 * cost) : cost;
+      length_ = std::min<Clock::duration>(length_, kLongestSpell);
+      end_ = try_end + length_;
+    }
+
+   private:
+    Time end_;
+    Clock::duration length_ = {};
+  };
+
   static constexpr std::chrono::nanoseconds kQuickestSwitch{1500};
   static constexpr std::chrono::microseconds kShortestSlice{700};
-  static constexpr int kGrowth = 4;
-  static constexpr int kMostLosses =
-      100;  // So tries lose about 1% of the time.
+  static constexpr std::chrono::microseconds kNapCost{300};
   static constexpr std::chrono::milliseconds kLongestSpell{400};
+  static constexpr int kNapOdds = 13;
 
   bool shares_core_ = false;
-  Time spell_end_;
-  Clock::duration spell_ = {};
+  Spell sleeping_;
+  Spell after_nap_;
 };
 
 }  // namespace tensorpipe_like::runtime

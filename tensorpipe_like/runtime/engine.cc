@@ -1,7 +1,5 @@
 #include "tensorpipe_like/runtime/engine.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <array>
 #include <mutex>
@@ -20,6 +18,9 @@ using Wait = Crowding::Wait;
 // A thread that has spun this long lets others use its core: the peer may be
 // one.
 constexpr std::chrono::microseconds kYieldAfter(10);
+
+// Long enough to really fall asleep.
+constexpr std::chrono::microseconds kNap(10);
 
 // A caller spins on its own pipe for this long at most, before it drives.
 constexpr std::chrono::microseconds kSoloSpin(20);
@@ -103,17 +104,20 @@ void Engine::Turn(Bell& bell, Time deadline, Done done) {
     SleepOn(bell, std::min(deadline, loop_.NextDeadline()), loop_.fd());
     return;
   }
-  if (wait == Wait::kYield || now - last_work_ >= kYieldAfter) YieldCore();
+  if (wait == Wait::kYield || wait == Wait::kNap ||
+      now - last_work_ >= kYieldAfter) {
+    GiveWay(/*naps=*/wait == Wait::kNap);
+  }
   mutex_.LetOthersIn();
 }
 
-void Engine::YieldCore() {
+void Engine::GiveWay(bool naps) {
   mutex_.unlock();
   const Time start = Clock::now();
-  sched_yield();
+  naps ? std::this_thread::sleep_for(kNap) : std::this_thread::yield();
   const Time end = Clock::now();
   mutex_.lock();
-  crowding_.NoteYield(start, end);
+  naps ? crowding_.NoteNap(start, end) : crowding_.NoteYield(start, end);
   loop_.ExpectDelay();
 }
 

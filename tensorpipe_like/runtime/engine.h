@@ -118,7 +118,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // Steps the loop once, and unless `done` then holds, spins briefly or sleeps.
   template <typename Done>
   void Turn(Bell& bell, Time deadline, Done done);
-  void YieldCore();
+  void GiveWay(bool naps);
   void SleepOn(Bell& bell, Time deadline, int other_fd);
 
   void Drive(const bool& flag, Time deadline);

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <chrono>
+#include <vector>
 
 namespace tensorpipe_like::runtime {
 namespace {
@@ -18,12 +19,31 @@ TEST(Crowding, YieldsAtOnceForAsLongAsAnotherThreadTakesShortTurns) {
   Crowding crowding;
   const auto advice_after = [&](Clock::duration yield) {
     crowding.NoteYield(kSomeTime, kSomeTime + yield);
-    return crowding.Advice(kSomeTime + yield);
+    const Wait advice = crowding.Advice(kSomeTime + yield);
+    return advice == Wait::kNap ? Wait::kYield : advice;
   };
   EXPECT_EQ(advice_after(nanoseconds(300)), Wait::kSpin);
   EXPECT_EQ(advice_after(microseconds(5)), Wait::kYield);
   EXPECT_EQ(advice_after(microseconds(200)), Wait::kYield);
   EXPECT_EQ(advice_after(nanoseconds(300)), Wait::kSpin);
+}
+
+TEST(Crowding, NapsSoonOnASharedCoreAndSeldomIfThatDoesNotHelp) {
+  constexpr nanoseconds kTurn(3001);
+  Crowding crowding;
+  std::vector<Clock::duration> naps;
+  for (Time now = kSomeTime; now < kSomeTime + milliseconds(500);
+       now += kTurn) {
+    if (crowding.Advice(now) == Wait::kNap) {
+      crowding.NoteNap(now, now + kTurn);
+      naps.push_back(now - kSomeTime);
+    } else {
+      crowding.NoteYield(now, now + kTurn);
+    }
+  }
+  ASSERT_GT(naps.size(), 10);
+  EXPECT_LT(naps.size(), 30);
+  EXPECT_LT(naps.front(), microseconds(100));
 }
 
 TEST(Crowding, SleepsBesideABusyThreadAndLosesLittleToItsTries) {
