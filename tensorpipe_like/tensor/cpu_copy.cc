@@ -57,9 +57,8 @@ template <size_t kBytes>
 }
 
 // The processor's own prefetching starts anew at each run. So with each line
-// that is copied, a line further on is fetched on the sides that have gaps.
-// Fetching into L1, or on the other side too, took up to twice as long.
-template <bool kTargetGaps, bool kSourceGaps>
+// that is copied, a line further on is fetched.
+template <bool kFetchesTarget, bool kFetchesSource>
 void CopyLongRuns(char* to, const char* from, BoxAxis axis, int64_t run_bytes) {
   constexpr int64_t kLine = 64;
   constexpr int64_t kAheadBytes = 4096;
@@ -70,8 +69,9 @@ void CopyLongRuns(char* to, const char* from, BoxAxis axis, int64_t run_bytes) {
     const char* const source = from + i * axis.from_stride;
     const int64_t later = std::min(i + runs_ahead, axis.size - 1);
     const auto prefetch = [&](int64_t offset) {
-      if (kTargetGaps) PrefetchToL2(to + later * axis.to_stride + offset);
-      if (kSourceGaps) PrefetchToL2(from + later * axis.from_stride + offset);
+      if (kFetchesTarget) PrefetchToL2(to + later * axis.to_stride + offset);
+      if (kFetchesSource)
+        PrefetchToL2(from + later * axis.from_stride + offset);
     };
     for (int64_t done = 0; done < last; done += kLine) {
       prefetch(done);
@@ -79,7 +79,6 @@ void CopyLongRuns(char* to, const char* from, BoxAxis axis, int64_t run_bytes) {
     }
     prefetch(last);
     prefetch(run_bytes - 1);  // A run that is not aligned has one more line.
-    prefetch(run_bytes - 1);
     MoveBytes<kLine>(target + last, source + last);
   }
 }
@@ -91,14 +90,24 @@ void MoveEachRun(char* to, const char* from, BoxAxis axis, int64_t run_bytes) {
   }
 }
 
+// Whether to fetch on a side without gaps too. That saves a third of the time
+// on Intel's processors, and can double it on AMD's.
+bool FetchesBothSides() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("intel");
+#else
+  return false;
+#endif
+}
+
 void CopyRows(Box box) {
   const BoxAxis axis = box.Remove(0);
   LineFunction copy_line = CopyLongRuns<true, true>;
   if (box.run_bytes > kMaxPrefetchedRun) {
     copy_line = MoveEachRun;
-  } else if (axis.to_stride == box.run_bytes) {
+  } else if (axis.to_stride == box.run_bytes && !FetchesBothSides()) {
     copy_line = CopyLongRuns<false, true>;
-  } else if (axis.from_stride == box.run_bytes) {
+  } else if (axis.from_stride == box.run_bytes && !FetchesBothSides()) {
     copy_line = CopyLongRuns<true, false>;
   }
   ForEachPlace(box, [&](char* to, const char* from) {

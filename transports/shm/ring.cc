@@ -16,7 +16,7 @@ constexpr size_t kInlineBytes = sizeof(Ring::Cell::bytes);
 // A write is cut into cells so that the reader can copy one while the writer
 // copies the next. Small cells start that sooner, and large ones cost less.
 constexpr size_t kSmallestCut = size_t{8} << 10;
-constexpr size_t kLargestCut = size_t{16} << 10;
+constexpr size_t kLargestCut = size_t{32} << 10;
 
 // A smaller write gains more from a shared cache than it can lose without one.
 constexpr size_t kLargeWriteBytes = size_t{16} << 10;

@@ -82,6 +82,9 @@ inline void StringCopy(char* to, const char* from, size_t size) {
 #endif
 }
 
+// Only on Intel's processors does it keep up with a loop that prefetches.
+inline bool StringCopyFetchesAhead() { return __builtin_cpu_is("intel"); }
+
 #else
 
 template <typename Prefetch>
@@ -89,6 +92,7 @@ void StreamLines(char* to, const char* from, size_t size, Prefetch prefetch) {
   CopyLines(to, from, size, prefetch);
 }
 inline void FinishStreaming() {}
+inline bool StringCopyFetchesAhead() { return false; }
 inline void StringCopy(char* to, const char* from, size_t size) {
   std::memcpy(to, from, size);
 }
@@ -139,7 +143,8 @@ inline void CopyOutOfRing(char* to, const char* from, size_t size,
       PrefetchToL2(later + offset);
     });
   }
-  if (size < 4 * kAhead) return CachedCopy(to, from, size);
+  if (size < 4 * kAhead || StringCopyFetchesAhead())
+    return CachedCopy(to, from, size);
   for (size_t offset = 0; offset < kAhead; offset += kLine)
     __builtin_prefetch(from + offset);
   CopyLines(to, from, size, [from](size_t offset) {
