@@ -1,0 +1,52 @@
+#include "tensorpipe_like/compat/context_core.h"
+
+#include <stdexcept>
+#include <utility>
+
+#include "tensorpipe_like/compat/twins.h"
+#include "tensorpipe_like/text.h"
+
+namespace tensorpipe_like::compat {
+namespace {
+
+// In place of an empty name the native context would make one up.
+constexpr char kUnnamed[] = "an unnamed TensorPipe context";
+
+constexpr absl::Duration kLinger = absl::Seconds(5);
+
+Context NewNativeContext(const std::string& name) {
+  absl::StatusOr<Context> context = Context::Create(
+      {.name = name.empty() ? kUnnamed : name, .linger = kLinger});
+  if (!context.ok()) throw std::runtime_error(MessageOf(context.status()));
+  return *std::move(context);
+}
+
+}  // namespace
+
+ContextCore::ContextCore(const std::string& name)
+    : dispatcher_(std::make_shared<Dispatcher>()),
+      native_(NewNativeContext(name)),
+      cuda_(CudaOf(native_)),
+      registrations_(native_) {}
+
+void ContextCore::Close() {
+  dispatcher_->Do([this] {
+    closed_ = true;
+    while (!members_.empty()) (*members_.begin())->CloseLocked();
+  });
+}
+
+void ContextCore::Join() {
+  Close();
+  // A peer that missed a message is no error of TensorPipe's join().
+  native_.Close({.timeout = kLinger}).IgnoreError();
+  dispatcher_->Flush();
+}
+
+std::string ContextNameOfPeer(const Pipe& pipe) {
+  std::string name = pipe.peer_name();
+  if (name == kUnnamed) name.clear();
+  return name;
+}
+
+}  // namespace tensorpipe_like::compat

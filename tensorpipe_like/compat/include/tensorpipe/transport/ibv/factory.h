@@ -1,0 +1,16 @@
+#ifndef TENSORPIPE_TRANSPORT_IBV_FACTORY_H_
+#define TENSORPIPE_TRANSPORT_IBV_FACTORY_H_
+
+#include <memory>
+
+#include "tensorpipe/common/export.h"
+#include "tensorpipe/transport/context.h"
+
+namespace tensorpipe::transport::ibv {
+
+// InfiniBand. It is never viable.
+TENSORPIPE_EXPORT std::shared_ptr<Context> create();
+
+}  // namespace tensorpipe::transport::ibv
+
+#endif  // TENSORPIPE_TRANSPORT_IBV_FACTORY_H_

@@ -1,0 +1,264 @@
+#include "tensorpipe_like/compat/pipe_core.h"
+
+#include <stdexcept>
+#include <utility>
+
+#include "tensorpipe/core/error.h"
+#include "tensorpipe_like/compat/addresses.h"
+#include "tensorpipe_like/compat/envelope.h"
+#include "tensorpipe_like/compat/errors.h"
+#include "tensorpipe_like/out_of_memory.h"
+#include "tensorpipe_like/status_macros.h"
+#include "tensorpipe_like/text.h"
+
+namespace tensorpipe_like::compat {
+namespace {
+
+void ThrowIfMisused(const absl::Status& misuse) {
+  if (!misuse.ok()) throw std::runtime_error(MessageOf(misuse));
+}
+
+}  // namespace
+
+struct PipeCore::Step : Completion {
+  // Set from the start of the native call until its callback takes it.
+  std::shared_ptr<PipeCore> pipe;
+
+  // Whether a native call has yet to report.
+  bool under_way = false;
+
+  absl::Status status;
+  tensorpipe::Error error;  // For the program.
+};
+
+struct PipeCore::WriteStep final : Step {
+  void Run() override {
+    if (callback) callback(error);
+  }
+
+  tensorpipe::Pipe::write_callback_fn callback;
+  Message packed;
+  Operation operation;
+};
+
+struct PipeCore::DescriptorStep final : Step {
+  void Run() override {
+    if (error) descriptor = {};
+    if (callback) callback(error, std::move(descriptor));
+  }
+
+  tensorpipe::Pipe::read_descriptor_callback_fn callback;
+  IncomingMessage incoming;
+  tensorpipe::Descriptor descriptor;
+};
+
+struct PipeCore::ReadStep final : Step {
+  void Run() override {
+    if (callback) callback(error);
+  }
+
+  tensorpipe::Pipe::read_callback_fn callback;
+
+  // Letting go of it takes time, which is better spent after the callback.
+  IncomingMessage incoming;
+};
+
+PipeCore::PipeCore(std::shared_ptr<ContextCore> context,
+                   std::string remote_name)
+    : context_(std::move(context)),
+      remote_name_(std::move(remote_name)),
+      rules_(context_->device_rules()) {}
+
+PipeCore::~PipeCore() = default;
+
+void PipeCore::Connect(const Twin& transport, const std::string& address) {
+  if (context_->closed()) return CloseLocked();
+  connecting_ = context_->native().AsyncConnect(
+      NativeUrl(transport, address),
+      {.paths = context_->registrations().ForConnecting()},
+      [self = shared_from_this(), &transport](absl::StatusOr<Pipe> native) {
+        self->context_->dispatcher().Do([&] {
+          self->connecting_ = {};
+          if (self->error_) return;
+          if (native.ok()) return self->Open(*std::move(native));
+          self->End(Translate(native.status(), transport.native_name));
+          self->Advance();
+        });
+      });
+  context_->Enter(*this);
+}
+
+void PipeCore::Open(Pipe native) {
+  native_ = std::move(native);
+  for (const auto& step : writes_) Start(*step);
+  for (const auto& step : descriptors_) Start(*step);
+  context_->Enter(*this);
+}
+
+void PipeCore::Write(const tensorpipe::Message& message,
+                     tensorpipe::Pipe::write_callback_fn callback) {
+  auto step = std::make_unique<WriteStep>();
+  step->callback = std::move(callback);
+  absl::Status misuse;
+  context_->dispatcher().Do([&] {
+    if (!error_) {
+      misuse = Pack(message, messages_written_, rules_, step->packed);
+      if (!misuse.ok()) FailForMisuse(misuse = Annotate(misuse, "write()"));
+    }
+    writes_.push_back(std::move(step));
+    ++messages_written_;
+    native_.has_value() ? Start(*writes_.back()) : Advance();
+  });
+  ThrowIfMisused(misuse);
+}
+
+void PipeCore::ReadDescriptor(
+    tensorpipe::Pipe::read_descriptor_callback_fn callback) {
+  auto step = std::make_unique<DescriptorStep>();
+  step->callback = std::move(callback);
+  context_->dispatcher().Do([&] {
+    descriptors_.push_back(std::move(step));
+    native_.has_value() ? Start(*descriptors_.back()) : Advance();
+  });
+}
+
+void PipeCore::Read(const tensorpipe::Allocation& allocation,
+                    tensorpipe::Pipe::read_callback_fn callback) {
+  auto step = std::make_unique<ReadStep>();
+  step->callback = std::move(callback);
+  absl::Status misuse;
+  context_->dispatcher().Do([&] {
+    reads_.push_back(std::move(step));
+    misuse = Start(*reads_.back(), allocation);
+    if (!misuse.ok()) FailForMisuse(misuse = Annotate(misuse, "read()"));
+    Advance();
+  });
+  ThrowIfMisused(misuse);
+}
+
+void PipeCore::Close() {
+  context_->dispatcher().Do([this] { CloseLocked(); });
+}
+
+void PipeCore::CloseLocked() {
+  if (error_) return;
+  End(ErrorOfKind<tensorpipe::PipeClosedError>());
+  Advance();
+}
+
+void PipeCore::Start(WriteStep& step) {
+  step.pipe = shared_from_this();
+  step.under_way = true;
+  step.operation = native_->AsyncSend(
+      step.packed, {},
+      [&step](absl::Status status) { Finish(step, std::move(status)); });
+}
+
+// It is not held back until the read() of the message before, which would cost
+// a turn of the loop for each. Bulk data still waits for its own read().
+void PipeCore::Start(DescriptorStep& step) {
+  step.pipe = shared_from_this();
+  step.under_way = true;
+  native_->AsyncReceiveDescriptor(
+      {}, [&step, number = messages_described_++](
+              absl::StatusOr<IncomingMessage> incoming) {
+        if (!incoming.ok()) return Finish(step, incoming.status());
+        step.incoming = *std::move(incoming);
+        Finish(step, CatchOutOfMemory([&] {
+                 return Describe(step.incoming.descriptor(), number,
+                                 step.descriptor);
+               }));
+      });
+}
+
+absl::Status PipeCore::Start(ReadStep& step,
+                             const tensorpipe::Allocation& allocation) {
+  if (!unread_.has_value()) {
+    return absl::FailedPreconditionError("no descriptor waits for it");
+  }
+  step.incoming = *std::exchange(unread_, std::nullopt);
+  if (error_) return absl::OkStatus();
+  std::vector<Tensor> targets;
+  TPL_RETURN_IF_ERROR(
+      Unpack(step.incoming.descriptor(), allocation, rules_, targets));
+  // Outside a callback the caller may hold a lock that its callback takes.
+  if (targets.empty() && context_->dispatcher().InCallback()) {
+    return absl::OkStatus();
+  }
+  step.pipe = shared_from_this();
+  step.under_way = true;
+  step.incoming.AsyncReceiveInto(
+      targets, {}, [&step](const absl::StatusOr<Receipt>& receipt) {
+        Finish(step, receipt.status());
+      });
+  return absl::OkStatus();
+}
+
+void PipeCore::Finish(Step& step, absl::Status status) {
+  const std::shared_ptr<PipeCore> pipe = std::move(step.pipe);
+  pipe->context_->dispatcher().Do([&] {
+    step.status = std::move(status);
+    step.under_way = false;
+    pipe->Advance();
+  });
+}
+
+void PipeCore::Advance() {
+  if (!native_.has_value() && !error_) return;  // It is still connecting.
+  PostTransfers(writes_);
+  PostTransfers(reads_);
+  PostDescriptors();
+}
+
+template <typename S>
+void PipeCore::PostTransfers(Steps<S>& steps) {
+  while (!steps.empty() && !steps.front()->under_way) {
+    if (!steps.front()->status.ok()) Fail(steps.front()->status);
+    PostFirst(steps);
+  }
+}
+
+void PipeCore::PostDescriptors() {
+  while (!descriptors_.empty() && !descriptors_.front()->under_way) {
+    DescriptorStep& step = *descriptors_.front();
+    if (!error_) {
+      // The peer's end must not fail the reads of what it sent before.
+      if (unread_.has_value() || !(step.status.ok() || reads_.empty())) return;
+      if (step.status.ok()) {
+        unread_ = std::move(step.incoming);
+      } else {
+        Fail(step.status);
+      }
+    }
+    PostFirst(descriptors_);
+  }
+}
+
+template <typename S>
+void PipeCore::PostFirst(Steps<S>& steps) {
+  if (error_) steps.front()->error = error_;
+  context_->dispatcher().Post(std::move(steps.front()));
+  steps.pop_front();
+}
+
+void PipeCore::Fail(const absl::Status& status) {
+  if (!error_) End(Translate(status, native_->Describe().transport));
+}
+
+void PipeCore::FailForMisuse(const absl::Status& misuse) {
+  if (!error_) End(ErrorOfKind<tensorpipe::LogicError>(MessageOf(misuse)));
+}
+
+void PipeCore::End(tensorpipe::Error error) {
+  error_ = std::move(error);
+  context_->Leave(*this);
+  connecting_.Cancel();
+  // The native close would let them finish. Backwards, so that none starts in
+  // the place of an earlier one.
+  for (auto step = writes_.rbegin(); step != writes_.rend(); ++step) {
+    (*step)->operation.Cancel();
+  }
+  native_.reset();
+}
+
+}  // namespace tensorpipe_like::compat

@@ -1,0 +1,54 @@
+// TensorPipe's back ends, and what stands for each in this library.
+#ifndef TENSORPIPE_LIKE_COMPAT_TWINS_H_
+#define TENSORPIPE_LIKE_COMPAT_TWINS_H_
+
+#include <memory>
+#include <string_view>
+
+#include "tensorpipe_like/context.h"
+#include "tensorpipe_like/device_type.h"
+
+namespace tensorpipe_like::compat {
+
+// The pairs of devices that a channel serves, as bits.
+enum Routes : unsigned {
+  kNoRoutes = 0,
+  kCpuToCpu = 1,
+  kGpuToGpu = 2,
+  kCpuWithGpu = 4,
+};
+
+struct Twin {
+  std::string_view name;
+
+  // Empty if the library has no such back end.
+  std::string_view native_name;
+
+  // None for a transport.
+  unsigned routes = kNoRoutes;
+};
+
+inline constexpr Twin kUv = {"uv", "tcp"};
+inline constexpr Twin kShm = {"shm", "shm"};
+inline constexpr Twin kIbv = {"ibv", ""};
+inline constexpr Twin kBasic = {"basic", "basic", kCpuToCpu};
+inline constexpr Twin kCma = {"cma", "cma", kCpuToCpu};
+inline constexpr Twin kXth = {"xth", "xth", kCpuToCpu};
+inline constexpr Twin kMpt = {"mpt", "", kCpuToCpu};
+inline constexpr Twin kCudaBasic = {"cuda_basic", "cuda_staged",
+                                    kGpuToGpu | kCpuWithGpu};
+inline constexpr Twin kCudaIpc = {"cuda_ipc", "cuda_ipc", kGpuToGpu};
+inline constexpr Twin kCudaXth = {"cuda_xth", "cuda_xth", kGpuToGpu};
+inline constexpr Twin kCudaGdr = {"cuda_gdr", "", kGpuToGpu};
+
+// Whether the twin exists, and can work in this process.
+bool IsViable(const Twin& twin);
+
+// For questions that come without a context. Null if CUDA cannot work here.
+const std::shared_ptr<DeviceType>& CudaOfThisProcess();
+
+std::shared_ptr<DeviceType> CudaOf(const Context& context);
+
+}  // namespace tensorpipe_like::compat
+
+#endif  // TENSORPIPE_LIKE_COMPAT_TWINS_H_
