@@ -113,3 +113,5 @@ if(TPL_HAVE_CUDA)
 else()
   target_sources(tensorpipe_like PRIVATE cuda/cuda_left_out.cc)
 endif()
+
+add_subdirectory(compat)
