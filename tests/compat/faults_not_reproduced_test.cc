@@ -1,0 +1,208 @@
+// What the layer does on purpose where TensorPipe hangs, crashes or loses data.
+#include <tensorpipe/tensorpipe_cuda.h>
+
+#include <array>
+#include <csignal>
+#include <stdexcept>
+#include <thread>
+
+#include "tests/compat/echo_process.h"
+#include "tests/compat/harness.h"
+
+namespace compat_test {
+namespace {
+
+class Differences : public testing::TestWithParam<Route> {
+ protected:
+  Link link_{GetParam()};
+};
+
+TEST_P(Differences, JoinWorksInsideACallback) {
+  auto later = ReadDescriptor(*link_.client);
+  std::promise<void> joined;
+  link_.client->write({}, [&](const tp::Error&) {
+    link_.client_context->join();
+    joined.set_value();
+  });
+  Await(joined.get_future());
+  link_.client_context->join();
+  ASSERT_TRUE(IsReady(later));
+  EXPECT_TRUE(FailedWith<tp::PipeClosedError>(later.get().error));
+}
+
+TEST_P(Differences, ACallbackMayDestroyItsContext) {
+  auto later = ReadDescriptor(*link_.server);
+  auto last = ReadDescriptor(*link_.server);
+  link_.listener->accept(
+      [context = std::move(link_.server_context)](
+          const tp::Error&, const auto&) mutable { context.reset(); });
+  const auto pipe =
+      link_.client_context->connect(link_.listener->url(GetParam().transport));
+  EXPECT_TRUE(FailedWith<tp::PipeClosedError>(Await(std::move(later)).error));
+  EXPECT_TRUE(FailedWith<tp::PipeClosedError>(Await(std::move(last)).error));
+}
+
+TEST_P(Differences, JoinFlushesDescriptorsBehindAnUnreadOne) {
+  ASSERT_TRUE(Succeeded(Await(Write(*link_.client, {}))));
+  ASSERT_TRUE(Succeeded(Await(Write(*link_.client, {}))));
+  ASSERT_TRUE(Succeeded(Await(ReadDescriptor(*link_.server)).error));
+  auto second = ReadDescriptor(*link_.server);
+  link_.server_context->join();
+  ASSERT_TRUE(IsReady(second));
+  EXPECT_TRUE(FailedWith<tp::PipeClosedError>(second.get().error));
+}
+
+TEST_P(Differences, WhatWasWrittenBeforeAJoinCanStillBeRead) {
+  std::vector<Contents> sent = {{"1", {"small"}},
+                                {"2", {}, {Pattern(50'000, 2)}}};
+  for (Contents& contents : sent) {
+    ASSERT_TRUE(Succeeded(Await(Write(*link_.client, contents.AsMessage()))));
+  }
+  link_.client_context->join();
+
+  // The third descriptor's error is there before the messages have been read.
+  std::array described = {ReadDescriptor(*link_.server),
+                          ReadDescriptor(*link_.server),
+                          ReadDescriptor(*link_.server)};
+  for (size_t i = 0; i < sent.size(); ++i) {
+    Contents received;
+    const tp::Descriptor descriptor = Await(std::move(described[i])).descriptor;
+    EXPECT_TRUE(Succeeded(
+        Await(Read(*link_.server, received.MakeRoomFor(descriptor)))));
+    EXPECT_EQ(received, sent[i]);
+  }
+  EXPECT_TRUE(
+      IsEndOfPeer(Await(std::move(described[2])).error, GetParam().transport));
+}
+
+TEST_P(Differences, NoMessageTakesThePlaceOfOneThatACloseCutOff) {
+  Contents large = {"large", {}, {Pattern(1'000'000, 1)}};
+  auto written = Write(*link_.client, large.AsMessage());
+  auto written_next = Write(*link_.client, Contents{"small"}.AsMessage());
+  link_.client_context->join();
+  EXPECT_TRUE(FailedWith<tp::PipeClosedError>(written.get()));
+  EXPECT_TRUE(FailedWith<tp::PipeClosedError>(written_next.get()));
+  EXPECT_TRUE(IsEndOfPeer(Await(ReadDescriptor(*link_.server)).error,
+                          GetParam().transport));
+}
+
+TEST_P(Differences, MetadataMayBeLargerThanARing) {
+  ExpectDelivery(*link_.client, *link_.server, {Pattern(3'000'000, 1)});
+}
+
+TEST_P(Differences, MisuseThrowsToItsCallerAndEndsOnlyItsPipe) {
+  tp::Message null_data;
+  null_data.payloads.push_back({nullptr, 8});
+  tp::Error reported;
+  EXPECT_THROW(
+      link_.client->write(null_data,
+                          [&](const tp::Error& error) { reported = error; }),
+      std::runtime_error);
+  EXPECT_TRUE(IsEndOfPeer(Await(ReadDescriptor(*link_.server)).error,
+                          GetParam().transport));
+  const Link other(link_.server_context, link_.client_context,
+                   {GetParam().url()}, GetParam().transport);
+  EXPECT_TRUE(FailedWith<tp::LogicError>(reported));
+  EXPECT_NE(reported.what().find("payload 0"), std::string::npos);
+}
+
+TEST_P(Differences, AnExceptionFromACallbackStopsNoOther) {
+  link_.client->write({},
+                      [](const tp::Error&) { throw std::range_error("!"); });
+  EXPECT_EQ(Receive(*link_.server), Contents());
+  ExpectDelivery(*link_.client, *link_.server);
+
+  link_.client_context->join();
+  std::future<tp::Error> inner;
+  EXPECT_THROW(link_.client->write({},
+                                   [&](const tp::Error&) {
+                                     inner = Write(*link_.client, {});
+                                     throw std::range_error("!");
+                                   }),
+               std::range_error);
+  EXPECT_TRUE(IsReady(inner));
+}
+
+TEST_P(Differences, SuccessIsNotReportedInsideItsOwnCall) {
+  ASSERT_TRUE(Succeeded(Await(Write(*link_.client, {}))));
+  ASSERT_TRUE(Succeeded(Await(ReadDescriptor(*link_.server)).error));
+  std::promise<std::thread::id> reader;
+  link_.server->read({}, [&](const tp::Error&) {
+    reader.set_value(std::this_thread::get_id());
+  });
+  EXPECT_NE(Await(reader.get_future()), std::this_thread::get_id());
+}
+
+TEST_P(Differences, WritingToADeadPeerRaisesNoSignal) {
+  EchoProcess echo(GetParam(), link_.listener->url(GetParam().transport));
+  const auto pipe = Await(Accept(*link_.listener)).pipe;
+  const auto before = std::signal(SIGPIPE, SIG_DFL);
+  echo.Kill();
+  tp::Error error;
+  while (!error) error = Await(Write(*pipe, {}));
+  std::signal(SIGPIPE, before);
+  EXPECT_TRUE(IsEndOfPeer(error, GetParam().transport));
+}
+
+TEST_P(Differences, CloseNeedsNoHelpFromAStoppedPeer) {
+  Contents large = {"", {Pattern(1'000'000, 1)}};
+  const EchoProcess echo(GetParam(), link_.listener->url(GetParam().transport));
+  const auto pipe = Await(Accept(*link_.listener)).pipe;
+  echo.Stop();
+  auto written = Write(*pipe, large.AsMessage());
+  pipe->close();
+  EXPECT_TRUE(FailedWith<tp::PipeClosedError>(Await(std::move(written))));
+}
+
+TEST_P(Differences, AJoinedContextMakesClosedHandles) {
+  link_.client_context->join();
+  const auto pipe =
+      link_.client_context->connect(link_.listener->url(GetParam().transport));
+  EXPECT_TRUE(FailedWith<tp::PipeClosedError>(Await(Write(*pipe, {}))));
+  const auto listener = link_.client_context->listen({GetParam().url()});
+  EXPECT_TRUE(
+      FailedWith<tp::ListenerClosedError>(Await(Accept(*listener)).error));
+}
+
+TEST_P(Differences, AnAddressInUseThrowsAndLeavesTheContextUsable) {
+  const std::string taken = link_.listener->url(GetParam().transport);
+  EXPECT_THROW(link_.server_context->listen({taken}), std::runtime_error);
+  ExpectDelivery(*link_.client, *link_.server);
+}
+
+INSTANTIATE_TEST_SUITE_P(, Differences,
+                         testing::Values(Route{"uv", "basic"},
+                                         Route{"shm", "basic"}),
+                         RouteName);
+
+TEST(WithoutATwin, BackEndsAreNotViable) {
+  EXPECT_FALSE(tp::transport::ibv::create()->isViable());
+  EXPECT_FALSE(tp::channel::mpt::create({}, {})->isViable());
+  EXPECT_FALSE(tp::channel::cuda_gdr::create()->isViable());
+  EXPECT_FALSE(tp::channel::cuda_gdr::create({{"mlx5_0"}})->isViable());
+  EXPECT_THROW(tp::transport::uv::create()->connect("127.0.0.1:0"),
+               std::runtime_error);
+}
+
+TEST(WithoutATwin, TensorsOfAProgramWithOnlyMptStillMove) {
+  const auto make = [] {
+    auto context = std::make_shared<tp::Context>();
+    context->registerTransport(0, "tcp", tp::transport::uv::create());
+    context->registerChannel(0, "mpt", tp::channel::mpt::create({}, {}));
+    return context;
+  };
+  const Link link(make(), make(), {"tcp://127.0.0.1"}, "tcp");
+  ExpectDelivery(*link.client, *link.server, {"", {}, {Pattern(1'000'000, 1)}});
+}
+
+TEST(BadAddresses, FailOnlyTheirOwnCall) {
+  const auto context = Route{"uv", "basic"}.NewContext();
+  EXPECT_THROW(context->listen({"uv://127.0.0.1:99999"}),
+               std::invalid_argument);
+  EXPECT_TRUE(FailedWith<tp::LogicError>(
+      Await(Write(*context->connect("uv://127.0.0.1:99999"), {}))));
+  EXPECT_NO_THROW(context->listen({"uv://127.0.0.1"}));
+}
+
+}  // namespace
+}  // namespace compat_test
