@@ -1,8 +1,8 @@
 #include "tensorpipe_like/compat/envelope.h"
 
-#include <algorithm>
+#include <bit>
 #include <cstring>
-#include <optional>
+#include <string>
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
@@ -10,40 +10,44 @@
 #include "tensorpipe_like/peer_limits.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
-#include "tensorpipe_like/wire.h"
 
 namespace tensorpipe_like::compat {
 namespace {
 
 // Tells an envelope from the metadata of a native peer.
-constexpr uint64_t kEnvelopeMark = 0x3054;
+constexpr uint32_t kEnvelopeMark = 0x31505401;
 
 // Beyond this the envelope's further copies cost more than a native receive.
-constexpr size_t kMaxEnclosedBytes = 4096 + 256;
+constexpr size_t kMaxEnclosedBytes = size_t{6} << 10;
 
-constexpr size_t kMinEntryBytes = 5;
+// These two travel as they lie in memory.
+static_assert(std::endian::native == std::endian::little);
 
-enum DeviceCode : uint64_t { kNoDevice, kCpuCode, kFirstGpuCode };
+// The message's metadata follows.
+struct EnvelopeHead {
+  uint32_t mark;
+  uint32_t number;
+  uint32_t payloads;
+  uint32_t tensors;
+  uint32_t metadata_size;
+};
 
-uint64_t CodeOf(std::optional<Device> device) {
-  if (!device.has_value()) return kNoDevice;
-  if (device->is_cpu()) return kCpuCode;
-  return kFirstGpuCode + device->index().value_or(0);
-}
+// The data follows if it is enclosed, and then the metadata.
+struct EntryHead {
+  uint64_t length : 63;
+  uint64_t enclosed : 1;
+  uint32_t metadata_size;
+  DeviceId source;
+  DeviceId target;
+};
 
-std::optional<Device> ReadDevice(WireReader& in) {
-  const uint64_t code = in.NumberUpTo(kFirstGpuCode + UINT16_MAX);
-  if (code == kNoDevice) return std::nullopt;
-  return code == kCpuCode ? Device::Cpu() : Device::Cuda(code - kFirstGpuCode);
+absl::Status About(const char* kind, size_t index, const absl::Status& status) {
+  return Annotate(status, absl::StrCat(kind, " ", index));
 }
 
 absl::Status CheckData(const Place& place, size_t length) {
   if (place.data != nullptr || length == 0) return absl::OkStatus();
   return absl::InvalidArgumentError("its data is null");
-}
-
-absl::Status About(const char* kind, size_t index, const absl::Status& status) {
-  return Annotate(status, absl::StrCat(kind, " ", index));
 }
 
 void AddNativeTensor(const Place& place, size_t length,
@@ -52,82 +56,80 @@ void AddNativeTensor(const Place& place, size_t length,
   view.data = place.data;
   view.dtype = DTypeOf<std::byte>();
   view.shape[0] = static_cast<int64_t>(length);
-  view.device = place.device;
+  if (place.device == kCpuId) return;
+  view.device = Device::Cuda(place.device);
   view.stream = place.stream;
 }
 
-// Each entry is its source and target device, the length of its native tensor
-// or zero, its enclosed data, and its metadata.
+// Metadata whose size does not fit its field is far over the native limit, so
+// such an envelope is never sent.
 class EnvelopeWriter {
  public:
-  EnvelopeWriter(const tensorpipe::Message& message, uint64_t number,
-                 std::vector<Tensor>& tensors)
-      : tensors_(tensors),
-        entries_left_(message.payloads.size() + message.tensors.size()) {
-    out_.Number(kEnvelopeMark, number, message.payloads.size(),
-                message.tensors.size())
-        .Bytes(message.metadata);
+  EnvelopeWriter(const tensorpipe::Message& message, uint32_t number,
+                 Message& packed)
+      : packed_(packed) {
+    Put(EnvelopeHead{kEnvelopeMark, number,
+                     static_cast<uint32_t>(message.payloads.size()),
+                     static_cast<uint32_t>(message.tensors.size()),
+                     static_cast<uint32_t>(message.metadata.size())});
+    PutBytes(message.metadata);
   }
 
   absl::Status Add(const tensorpipe::Message::Payload& payload) {
-    return Add({payload.data}, payload.length, Device::Cpu(), payload.metadata);
+    return Add({payload.data}, payload.length, kCpuId, payload.metadata);
   }
 
   absl::Status Add(const tensorpipe::Message::Tensor& tensor,
                    const DeviceRules& rules) {
-    std::optional<Device> target;
-    if (tensor.targetDevice.has_value()) {
-      target = ToNative(*tensor.targetDevice);
-      if (!target.has_value()) {
-        return absl::InvalidArgumentError(absl::StrCat(
-            "there is no device ", Quote(tensor.targetDevice->toString())));
-      }
+    const std::optional<DeviceId> target =
+        tensor.targetDevice ? IdOf(*tensor.targetDevice) : kAnyDeviceId;
+    if (!target.has_value()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "there is no device ", Quote(tensor.targetDevice->toString())));
     }
-    TPL_ASSIGN_OR_RETURN(const Place place,
-                         rules.Locate(tensor.buffer, tensor.length));
-    TPL_RETURN_IF_ERROR(rules.CheckRoute(place.device, target));
-    return Add(place, tensor.length, target, tensor.metadata);
+    Place place;
+    TPL_RETURN_IF_ERROR(rules.Locate(tensor.buffer, tensor.length, place));
+    TPL_RETURN_IF_ERROR(rules.CheckRoute(place.device, *target));
+    return Add(place, tensor.length, *target, tensor.metadata);
   }
 
-  std::string_view view() const { return out_.view(); }
-
  private:
-  absl::Status Add(const Place& place, size_t length,
-                   std::optional<Device> target, std::string_view metadata) {
+  absl::Status Add(const Place& place, size_t length, DeviceId target,
+                   std::string_view metadata) {
     TPL_RETURN_IF_ERROR(CheckData(place, length));
-    if (!std::in_range<int64_t>(length)) {
+    if (length > INT64_MAX) {
       return absl::InvalidArgumentError("its length is out of range");
     }
     const bool enclosed =
-        length == 0 || (length <= room_ && place.device.is_cpu() &&
-                        target.has_value() && target->is_cpu());
-    out_.Number(CodeOf(place.device), CodeOf(target));
+        length == 0 ||
+        (length <= room_ && place.device == kCpuId && target == kCpuId);
+    Put(EntryHead{length, enclosed, static_cast<uint32_t>(metadata.size()),
+                  place.device, target});
     if (enclosed) {
       room_ -= length;
-      out_.Number(0).Bytes({static_cast<const char*>(place.data), length});
+      PutBytes({static_cast<const char*>(place.data), length});
     } else {
-      out_.Number(length).Bytes({});
-      if (tensors_.empty()) tensors_.reserve(entries_left_);
-      AddNativeTensor(place, length, tensors_);
+      AddNativeTensor(place, length, packed_.tensors);
     }
-    --entries_left_;
-    out_.Bytes(metadata);
+    PutBytes(metadata);
     return absl::OkStatus();
   }
 
-  WireWriter out_;
-  std::vector<Tensor>& tensors_;
-  size_t entries_left_;
+  template <typename Head>
+  void Put(const Head& head) {
+    PutBytes({reinterpret_cast<const char*>(&head), sizeof head});
+  }
+  void PutBytes(std::string_view bytes) {
+    if (!bytes.empty()) packed_.metadata.append(bytes);
+  }
+
+  Message& packed_;
   size_t room_ = kMaxEnclosedBytes;
 };
 
 struct EnvelopeEntry {
-  size_t length() const { return native_length + enclosed.size(); }
-
-  Device source;
-  std::optional<Device> target;
-  size_t native_length = 0;
-  std::string_view enclosed;
+  EntryHead head;
+  std::string_view data;
   std::string_view metadata;
 };
 
@@ -136,63 +138,78 @@ struct EnvelopeEntry {
 class EnvelopeReader {
  public:
   explicit EnvelopeReader(const Descriptor& packed)
-      : in_(packed.metadata), natives_(packed.tensors) {
-    if (in_.Number() != kEnvelopeMark) in_.Reject();
-    number_ = in_.Number();
-    const size_t most =
-        std::min(Limits().tensors, in_.remaining() / kMinEntryBytes);
-    payloads_ = in_.NumberUpTo(most);
-    tensors_ = in_.NumberUpTo(most - payloads_);
-    metadata_ = in_.Bytes();
+      : rest_(packed.metadata),
+        natives_(packed.tensors),
+        head_(Take<EnvelopeHead>()),
+        metadata_(TakeBytes(head_.metadata_size)) {
+    const size_t entries = size_t{head_.payloads} + head_.tensors;
+    if (head_.mark != kEnvelopeMark || entries > Limits().tensors ||
+        entries > rest_.size() / sizeof(EntryHead)) {
+      ok_ = false;
+      head_ = {};
+    }
   }
 
-  uint64_t number() const { return number_; }
-  size_t payloads() const { return payloads_; }
-  size_t tensors() const { return tensors_; }
+  const EnvelopeHead& head() const { return head_; }
   std::string_view metadata() const { return metadata_; }
 
   EnvelopeEntry Next() {
-    const EnvelopeEntry entry = {
-        .source = ReadDevice(in_).value_or(Device::Cpu()),
-        .target = ReadDevice(in_),
-        .native_length = in_.Number(),
-        .enclosed = in_.Bytes(),
-        .metadata = in_.Bytes()};
-    if (!Fits(entry)) in_.Reject();
-    return entry;
+    const auto head = Take<EntryHead>();
+    ok_ &= Fits(head);
+    return {head, TakeBytes(head.enclosed ? head.length : 0),
+            TakeBytes(head.metadata_size)};
   }
 
   bool whole() const {
-    return in_.ok() && in_.remaining() == 0 && next_native_ == natives_.size();
+    return ok_ && rest_.empty() && next_native_ == natives_.size();
   }
 
  private:
-  // Enclosed data is copied by the CPU, so it must be bound for host memory.
-  bool Fits(const EnvelopeEntry& entry) {
-    if (entry.native_length == 0) {
-      return entry.enclosed.empty() ||
-             (entry.target.has_value() && entry.target->is_cpu());
-    }
-    return entry.enclosed.empty() && next_native_ < natives_.size() &&
-           natives_[next_native_++].byte_size == entry.native_length;
+  bool Fits(const EntryHead& head) {
+    if (head.source < kCpuId || head.target < kAnyDeviceId) return false;
+    // The CPU copies enclosed data, so that must be bound for host memory.
+    if (head.enclosed) return head.length == 0 || head.target == kCpuId;
+    return next_native_ < natives_.size() &&
+           natives_[next_native_++].byte_size == head.length;
   }
 
-  WireReader in_;
+  std::string_view TakeBytes(size_t size) {
+    if (size > rest_.size()) {
+      ok_ = false;
+      return {};
+    }
+    const std::string_view bytes(rest_.data(), size);
+    rest_.remove_prefix(size);
+    return bytes;
+  }
+
+  template <typename Head>
+  Head Take() {
+    Head head = {};
+    const std::string_view bytes = TakeBytes(sizeof head);
+    if (!bytes.empty()) std::memcpy(&head, bytes.data(), sizeof head);
+    return head;
+  }
+
+  bool ok_ = true;
+  std::string_view rest_;
   const std::vector<TensorDescriptor>& natives_;
   size_t next_native_ = 0;
-  uint64_t number_;
-  size_t payloads_;
-  size_t tensors_;
-  std::string_view metadata_;
+  EnvelopeHead head_;
+  const std::string_view metadata_;
 };
+
+void SetText(std::string_view text, std::string& empty) {
+  if (!text.empty()) empty = text;
+}
 
 absl::Status UnpackEntry(const EnvelopeEntry& entry, const Place& place,
                          std::vector<Tensor>& targets) {
-  TPL_RETURN_IF_ERROR(CheckData(place, entry.length()));
-  if (entry.native_length > 0) {
-    AddNativeTensor(place, entry.native_length, targets);
-  } else if (!entry.enclosed.empty()) {
-    std::memcpy(place.data, entry.enclosed.data(), entry.enclosed.size());
+  TPL_RETURN_IF_ERROR(CheckData(place, entry.head.length));
+  if (!entry.head.enclosed) {
+    AddNativeTensor(place, entry.head.length, targets);
+  } else if (!entry.data.empty()) {
+    std::memcpy(place.data, entry.data.data(), entry.data.size());
   }
   return absl::OkStatus();
 }
@@ -201,28 +218,30 @@ absl::Status UnpackTensor(const EnvelopeEntry& entry,
                           const tensorpipe::Buffer& buffer,
                           const DeviceRules& rules,
                           std::vector<Tensor>& targets) {
-  TPL_ASSIGN_OR_RETURN(const Place place, rules.Locate(buffer, entry.length()));
-  const Device target = entry.target.value_or(place.device);
+  const EntryHead& head = entry.head;
+  Place place;
+  TPL_RETURN_IF_ERROR(rules.Locate(buffer, head.length, place));
   // Which GPU an empty tensor is on may not be known.
-  if (entry.length() > 0 ? place.device != target
-                         : place.device.is_cpu() != target.is_cpu()) {
+  const bool any_gpu =
+      head.length == 0 && head.target >= 0 && place.device >= 0;
+  if (head.target != place.device && head.target != kAnyDeviceId && !any_gpu) {
     return absl::InvalidArgumentError(
-        absl::StrCat("its buffer is on ", place.device.ToString(),
-                     ", but its targetDevice is ", target.ToString()));
+        absl::StrCat("its buffer is on ", NameOf(place.device),
+                     ", but its targetDevice is ", NameOf(head.target)));
   }
-  TPL_RETURN_IF_ERROR(rules.CheckRoute(entry.source, target));
+  TPL_RETURN_IF_ERROR(rules.CheckRoute(head.source, place.device));
   return UnpackEntry(entry, place, targets);
 }
 
 }  // namespace
 
-absl::Status Pack(const tensorpipe::Message& message, uint64_t number,
+absl::Status Pack(const tensorpipe::Message& message, uint32_t number,
                   const DeviceRules& rules, Message& packed) {
   if (message.payloads.size() + message.tensors.size() > Limits().tensors) {
     return absl::InvalidArgumentError(absl::StrCat(
         "a message has room for ", Limits().tensors, " payloads and tensors"));
   }
-  EnvelopeWriter envelope(message, number, packed.tensors);
+  EnvelopeWriter envelope(message, number, packed);
   for (size_t i = 0; i < message.payloads.size(); ++i) {
     const absl::Status status = envelope.Add(message.payloads[i]);
     if (!status.ok()) return About("payload", i, status);
@@ -231,37 +250,36 @@ absl::Status Pack(const tensorpipe::Message& message, uint64_t number,
     const absl::Status status = envelope.Add(message.tensors[i], rules);
     if (!status.ok()) return About("tensor", i, status);
   }
-  packed.metadata = envelope.view();
   return absl::OkStatus();
 }
 
-absl::Status Describe(const Descriptor& packed, uint64_t number,
+absl::Status Describe(const Descriptor& packed, uint32_t number,
                       tensorpipe::Descriptor& described) {
   EnvelopeReader envelope(packed);
-  if (!envelope.metadata().empty()) described.metadata = envelope.metadata();
-  described.payloads.reserve(envelope.payloads());
-  for (size_t i = 0; i < envelope.payloads(); ++i) {
+  SetText(envelope.metadata(), described.metadata);
+  described.payloads.resize(envelope.head().payloads);
+  for (tensorpipe::Descriptor::Payload& payload : described.payloads) {
     const EnvelopeEntry entry = envelope.Next();
-    described.payloads.push_back({entry.length(), std::string(entry.metadata)});
+    payload.length = entry.head.length;
+    SetText(entry.metadata, payload.metadata);
   }
-  described.tensors.reserve(envelope.tensors());
-  for (size_t i = 0; i < envelope.tensors(); ++i) {
+  described.tensors.resize(envelope.head().tensors);
+  for (tensorpipe::Descriptor::Tensor& tensor : described.tensors) {
     const EnvelopeEntry entry = envelope.Next();
-    auto& tensor = described.tensors.emplace_back();
-    tensor.length = entry.length();
-    tensor.sourceDevice = FromNative(entry.source);
-    if (entry.target.has_value())
-      tensor.targetDevice = FromNative(*entry.target);
-    if (!entry.metadata.empty()) tensor.metadata = entry.metadata;
+    tensor.length = entry.head.length;
+    SetDevice(entry.head.source, tensor.sourceDevice);
+    if (entry.head.target != kAnyDeviceId) {
+      SetDevice(entry.head.target, tensor.targetDevice.emplace());
+    }
+    SetText(entry.metadata, tensor.metadata);
   }
-  if (!envelope.whole() || envelope.number() < number) {
+  if (!envelope.whole()) {
     return MakeError(absl::StatusCode::kDataLoss, Cause::kPeerFaulty,
                      "the peer sent a message that is not of TensorPipe's API");
   }
-  if (envelope.number() > number) {
-    return MakeError(
-        absl::StatusCode::kAborted, Cause::kWithdrawn,
-        "the peer closed the pipe while it wrote the next message");
+  if (envelope.head().number != number) {
+    return MakeError(absl::StatusCode::kAborted, Cause::kWithdrawn,
+                     "the peer ended the pipe while it wrote the next message");
   }
   return absl::OkStatus();
 }
@@ -270,20 +288,21 @@ absl::Status Unpack(const Descriptor& packed,
                     const tensorpipe::Allocation& allocation,
                     const DeviceRules& rules, std::vector<Tensor>& targets) {
   EnvelopeReader envelope(packed);
-  if (allocation.payloads.size() != envelope.payloads() ||
-      allocation.tensors.size() != envelope.tensors()) {
+  const EnvelopeHead& head = envelope.head();
+  if (allocation.payloads.size() != head.payloads ||
+      allocation.tensors.size() != head.tensors) {
     return absl::InvalidArgumentError(absl::StrCat(
-        "the message has ", envelope.payloads(), " payloads and ",
-        envelope.tensors(), " tensors, but the allocation has ",
-        allocation.payloads.size(), " and ", allocation.tensors.size()));
+        "the message has ", head.payloads, " payloads and ", head.tensors,
+        " tensors, but the allocation has ", allocation.payloads.size(),
+        " and ", allocation.tensors.size()));
   }
-  targets.reserve(packed.tensors.size());
-  for (size_t i = 0; i < allocation.payloads.size(); ++i) {
+  if (!packed.tensors.empty()) targets.reserve(packed.tensors.size());
+  for (size_t i = 0; i < head.payloads; ++i) {
     const absl::Status status =
         UnpackEntry(envelope.Next(), {allocation.payloads[i].data}, targets);
     if (!status.ok()) return About("payload", i, status);
   }
-  for (size_t i = 0; i < allocation.tensors.size(); ++i) {
+  for (size_t i = 0; i < head.tensors; ++i) {
     const absl::Status status = UnpackTensor(
         envelope.Next(), allocation.tensors[i].buffer, rules, targets);
     if (!status.ok()) return About("tensor", i, status);

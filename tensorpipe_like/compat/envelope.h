@@ -18,12 +18,12 @@
 namespace tensorpipe_like::compat {
 
 // Fills the empty `packed`. An error is the program's misuse.
-absl::Status Pack(const tensorpipe::Message& message, uint64_t number,
+absl::Status Pack(const tensorpipe::Message& message, uint32_t number,
                   const DeviceRules& rules, Message& packed);
 
 // Fills the empty `described` from what a peer has sent, which may be anything.
 // Cause::kWithdrawn means that it is a later message than `number`.
-absl::Status Describe(const Descriptor& packed, uint64_t number,
+absl::Status Describe(const Descriptor& packed, uint32_t number,
                       tensorpipe::Descriptor& described);
 
 // For a message that Describe() has passed: copies the data in the envelope,

@@ -14,6 +14,9 @@
 namespace tensorpipe_like::compat {
 namespace {
 
+// With the tensors that it can list, a pipe keeps some 500 KiB at most.
+constexpr size_t kMaxKeptEnvelopeBytes = size_t{32} << 10;
+
 void ThrowIfMisused(const absl::Status& misuse) {
   if (!misuse.ok()) throw std::runtime_error(MessageOf(misuse));
 }
@@ -37,19 +40,8 @@ struct PipeCore::WriteStep final : Step {
   }
 
   tensorpipe::Pipe::write_callback_fn callback;
-  Message packed;
+  Message packed;  // While the pipe connects.
   Operation operation;
-};
-
-struct PipeCore::DescriptorStep final : Step {
-  void Run() override {
-    if (error) descriptor = {};
-    if (callback) callback(error, std::move(descriptor));
-  }
-
-  tensorpipe::Pipe::read_descriptor_callback_fn callback;
-  IncomingMessage incoming;
-  tensorpipe::Descriptor descriptor;
 };
 
 struct PipeCore::ReadStep final : Step {
@@ -60,7 +52,20 @@ struct PipeCore::ReadStep final : Step {
   tensorpipe::Pipe::read_callback_fn callback;
 
   // Letting go of it takes time, which is better spent after the callback.
-  IncomingMessage incoming;
+  std::optional<IncomingMessage> incoming;
+};
+
+struct PipeCore::DescriptorStep final : Step {
+  void Run() override {
+    if (error) descriptor = {};
+    if (callback) callback(error, std::move(descriptor));
+  }
+
+  tensorpipe::Pipe::read_descriptor_callback_fn callback;
+  tensorpipe::Descriptor descriptor;
+
+  // Made ahead, while there is nothing else to do.
+  std::unique_ptr<ReadStep> read = std::make_unique<ReadStep>();
 };
 
 PipeCore::PipeCore(std::shared_ptr<ContextCore> context,
@@ -90,7 +95,7 @@ void PipeCore::Connect(const Twin& transport, const std::string& address) {
 
 void PipeCore::Open(Pipe native) {
   native_ = std::move(native);
-  for (const auto& step : writes_) Start(*step);
+  for (const auto& step : writes_) Start(*step, step->packed);
   for (const auto& step : descriptors_) Start(*step);
   context_->Enter(*this);
 }
@@ -101,13 +106,20 @@ void PipeCore::Write(const tensorpipe::Message& message,
   step->callback = std::move(callback);
   absl::Status misuse;
   context_->dispatcher().Do([&] {
-    if (!error_) {
-      misuse = Pack(message, messages_written_, rules_, step->packed);
-      if (!misuse.ok()) FailForMisuse(misuse = Annotate(misuse, "write()"));
-    }
+    packed_.metadata.clear();
+    packed_.tensors.clear();
+    if (!error_) misuse = Pack(message, messages_written_++, rules_, packed_);
+    if (!misuse.ok()) FailForMisuse(misuse = Annotate(misuse, "write()"));
     writes_.push_back(std::move(step));
-    ++messages_written_;
-    native_.has_value() ? Start(*writes_.back()) : Advance();
+    if (native_.has_value()) {
+      Start(*writes_.back(), packed_);
+      if (packed_.metadata.capacity() > kMaxKeptEnvelopeBytes) {
+        std::exchange(packed_, {});
+      }
+    } else {
+      writes_.back()->packed = std::exchange(packed_, {});
+      Advance();
+    }
   });
   ThrowIfMisused(misuse);
 }
@@ -124,11 +136,11 @@ void PipeCore::ReadDescriptor(
 
 void PipeCore::Read(const tensorpipe::Allocation& allocation,
                     tensorpipe::Pipe::read_callback_fn callback) {
-  auto step = std::make_unique<ReadStep>();
-  step->callback = std::move(callback);
   absl::Status misuse;
   context_->dispatcher().Do([&] {
-    reads_.push_back(std::move(step));
+    reads_.push_back(unread_ != nullptr ? std::move(unread_)
+                                        : std::make_unique<ReadStep>());
+    reads_.back()->callback = std::move(callback);
     misuse = Start(*reads_.back(), allocation);
     if (!misuse.ok()) FailForMisuse(misuse = Annotate(misuse, "read()"));
     Advance();
@@ -146,12 +158,12 @@ void PipeCore::CloseLocked() {
   Advance();
 }
 
-void PipeCore::Start(WriteStep& step) {
+void PipeCore::Start(WriteStep& step, const Message& packed) {
   step.pipe = shared_from_this();
   step.under_way = true;
-  step.operation = native_->AsyncSend(
-      step.packed, {},
-      [&step](absl::Status status) { Finish(step, std::move(status)); });
+  step.operation = native_->AsyncSend(packed, {}, [&step](absl::Status status) {
+    Finish(step, std::move(status));
+  });
 }
 
 // It is not held back until the read() of the message before, which would cost
@@ -163,31 +175,30 @@ void PipeCore::Start(DescriptorStep& step) {
       {}, [&step, number = messages_described_++](
               absl::StatusOr<IncomingMessage> incoming) {
         if (!incoming.ok()) return Finish(step, incoming.status());
-        step.incoming = *std::move(incoming);
+        const Descriptor& packed =
+            step.read->incoming.emplace(*std::move(incoming)).descriptor();
         Finish(step, CatchOutOfMemory([&] {
-                 return Describe(step.incoming.descriptor(), number,
-                                 step.descriptor);
+                 return Describe(packed, number, step.descriptor);
                }));
       });
 }
 
 absl::Status PipeCore::Start(ReadStep& step,
                              const tensorpipe::Allocation& allocation) {
-  if (!unread_.has_value()) {
+  if (!step.incoming.has_value()) {
     return absl::FailedPreconditionError("no descriptor waits for it");
   }
-  step.incoming = *std::exchange(unread_, std::nullopt);
   if (error_) return absl::OkStatus();
   std::vector<Tensor> targets;
   TPL_RETURN_IF_ERROR(
-      Unpack(step.incoming.descriptor(), allocation, rules_, targets));
+      Unpack(step.incoming->descriptor(), allocation, rules_, targets));
   // Outside a callback the caller may hold a lock that its callback takes.
   if (targets.empty() && context_->dispatcher().InCallback()) {
     return absl::OkStatus();
   }
   step.pipe = shared_from_this();
   step.under_way = true;
-  step.incoming.AsyncReceiveInto(
+  step.incoming->AsyncReceiveInto(
       targets, {}, [&step](const absl::StatusOr<Receipt>& receipt) {
         Finish(step, receipt.status());
       });
@@ -223,9 +234,9 @@ void PipeCore::PostDescriptors() {
     DescriptorStep& step = *descriptors_.front();
     if (!error_) {
       // The peer's end must not fail the reads of what it sent before.
-      if (unread_.has_value() || !(step.status.ok() || reads_.empty())) return;
+      if (unread_ != nullptr || !(step.status.ok() || reads_.empty())) return;
       if (step.status.ok()) {
-        unread_ = std::move(step.incoming);
+        unread_ = std::move(step.read);
       } else {
         Fail(step.status);
       }

@@ -50,7 +50,7 @@ class PipeCore final : public Member,
   using Steps = std::deque<std::unique_ptr<S>>;
 
   // These need the lock.
-  void Start(WriteStep& step);
+  void Start(WriteStep& step, const Message& packed);
   void Start(DescriptorStep& step);
   absl::Status Start(ReadStep& step, const tensorpipe::Allocation& allocation);
   void Advance();
@@ -77,9 +77,14 @@ class PipeCore final : public Member,
   Steps<WriteStep> writes_;
   Steps<DescriptorStep> descriptors_;
   Steps<ReadStep> reads_;
-  uint64_t messages_written_ = 0;
-  uint64_t messages_described_ = 0;
-  std::optional<IncomingMessage> unread_;
+  uint32_t messages_written_ = 0;
+  uint32_t messages_described_ = 0;
+
+  // For the message that was described last, until read() is called.
+  std::unique_ptr<ReadStep> unread_;
+
+  // The last write's message, which is kept for its memory.
+  Message packed_;
 };
 
 }  // namespace tensorpipe_like::compat

@@ -25,7 +25,7 @@ std::vector<int> Count(int size) {
 }
 
 TEST_P(Messages, AnySizesArriveWhole) {
-  for (const size_t size : {0, 1, 1025, 4096, 4400, 65536, 65537, 3'000'001}) {
+  for (const size_t size : {0, 1, 1025, 6144, 6145, 65536, 65537, 3'000'001}) {
     SCOPED_TRACE(size);
     ExpectDelivery(writer(), reader(), {"payload", {Pattern(size, 1)}});
     ExpectDelivery(reader(), writer(), {"tensor", {}, {Pattern(size, 2)}});

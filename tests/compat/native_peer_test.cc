@@ -130,7 +130,7 @@ TEST(BadMessages, ANativeOneEndsThePipe) {
 TEST(BadMessages, ADamagedOneIsRefusedOrStaysWithinItsDescriptor) {
   const Route tcp = {"uv", "basic"};
   const auto context = tcp.NewContext();
-  Contents sent = {"m", {"ab", std::string(5000, 'c')}, {"", "de"}};
+  Contents sent = {"m", {"ab", std::string(50'000, 'c')}, {"", "de"}};
   const MixedLink source(*context, tcp);
   ASSERT_TRUE(Succeeded(Await(Write(*source.layered, sent.AsMessage()))));
   const tpl::Message whole = source.native.Receive().value();
