@@ -11,10 +11,11 @@ tpl_extract_snippets(readme.cc README.md "")
 tpl_extract_snippets(guide.cc docs/guide.md tests/docs/guide_preamble.h)
 tpl_extract_snippets(guarantees.cc docs/guarantees.md tests/docs/guide_preamble.h)
 tpl_extract_snippets(security.cc docs/security.md tests/docs/guide_preamble.h)
+tpl_extract_snippets(migration.cc docs/migration.md tests/docs/migration_preamble.h)
 
-add_executable(docs_test readme.cc guide.cc guarantees.cc security.cc)
+add_executable(docs_test readme.cc guide.cc guarantees.cc security.cc migration.cc)
 tpl_target_defaults(docs_test)
-target_link_libraries(docs_test PRIVATE tensorpipe_like)
+target_link_libraries(docs_test PRIVATE tensorpipe_like tensorpipe_like::compat)
 add_test(NAME docs_test COMMAND docs_test)
 set_tests_properties(docs_test PROPERTIES
   ENVIRONMENT "${TPL_TEST_ENVIRONMENT}" TIMEOUT 60
