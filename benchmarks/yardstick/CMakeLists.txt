@@ -11,6 +11,10 @@ endfunction()
 tpl_add_yardstick(yardstick main.cc)
 tpl_add_yardstick(yardstick_bare bare/main.cc bare/memory_routes.cc bare/socket_routes.cc)
 
+set(tensorpipe_api_sources tensorpipe/callback_end.cc tensorpipe/main.cc)
+tpl_add_yardstick(yardstick_compat ${tensorpipe_api_sources})
+target_link_libraries(yardstick_compat PRIVATE tensorpipe_like::compat)
+
 # Only scripts/compare builds the peers' programs.
 include(${PROJECT_SOURCE_DIR}/third_party/open_mpi.cmake)
 if(TARGET OpenMpi::OpenMpi)
@@ -22,7 +26,6 @@ endif()
 
 include(${PROJECT_SOURCE_DIR}/third_party/tensorpipe.cmake)
 if(TARGET TensorPipe::TensorPipe)
-  tpl_add_yardstick(yardstick_tensorpipe EXCLUDE_FROM_ALL
-    tensorpipe/callback_end.cc tensorpipe/main.cc)
+  tpl_add_yardstick(yardstick_tensorpipe EXCLUDE_FROM_ALL ${tensorpipe_api_sources})
   target_link_libraries(yardstick_tensorpipe PRIVATE TensorPipe::TensorPipe)
 endif()

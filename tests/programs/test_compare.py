@@ -11,6 +11,7 @@ SOURCE = Path(__file__).parents[2] / "benchmarks/yardstick"
 sys.path.insert(0, str(SOURCE))
 
 from compare.cases import BARE, MIB, OPEN_MPI, OURS, ROLES, TENSORPIPE, UCX, Case  # noqa: E402
+from compare.cases import COMPAT  # noqa: E402
 from compare.contenders import Contender, Program  # noqa: E402
 from compare.measure import measure  # noqa: E402
 from compare.results import Results, Row, Series, parse_results  # noqa: E402
@@ -129,6 +130,25 @@ class CommandTest(ProgramTest):
             "A peer is faster at: echo 1 MiB.",
             "| Same host, echo 1 MiB | 1.50 | 30.0 | 1.00 | 2.00 | 0.10 |",
             "- Kernel: any",
+        ):
+            self.assertIn(line, lines)
+
+    def test_report_states_the_speed_up_of_tensorpipe_programs(self):
+        def row(case, before, after, *more):
+            timed = Series(TENSORPIPE, "a", [before]), Series(COMPAT, "a", [after])
+            return Row(case, [*timed, *more])
+
+        rows = [
+            row(Case("local", "echo", 8), 14, 2),
+            row(Case("tcp", "echo", 8), 14, 2),
+            row(CASE, 14, 2, Series(TENSORPIPE, "b", error="it hung")),
+        ]
+        saved = self.save(Results({}, rows).to_json())
+        lines = self.compare("--from", saved, status=FAILURE).stdout.splitlines()
+        for line in (
+            "| Same host, echo 8 B | 14.0 | 2.00 | 7.00 | 8.00 | **no** |",
+            "| TCP on loopback, echo 8 B | 14.0 | 2.00 | 7.00 | 4.00 | yes |",
+            "| Same host, echo 1 MiB | 14.0 † | 2.00 | 7.00 | 1.00 | unknown |",
         ):
             self.assertIn(line, lines)
 

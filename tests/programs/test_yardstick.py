@@ -26,6 +26,8 @@ class YardstickTest(ProgramTest):
         for line in (
             "yardstick local echo 8 1",
             "yardstick tcp stream 8 40",
+            "yardstick_compat shm echo 8 1",
+            "yardstick_compat tcp stream 8 40",
             "yardstick_bare ring echo 40008 500",
             "yardstick_bare ring stream 8 40",
             "yardstick_bare cma echo 8 2500",

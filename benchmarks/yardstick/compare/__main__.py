@@ -17,7 +17,8 @@ from .tables import format_report
 
 def run_comparison(options: Options) -> Results:
     programs = prepare_programs(options.ours, options.mpi_prefix)
-    for program in programs.ours, programs.bare, programs.tensorpipe, programs.mpi:
+    own = programs.ours, programs.compat, programs.bare
+    for program in (*own, programs.tensorpipe, programs.mpi):
         if program.why_missing:
             print(f"Left out: {program.why_missing}.", file=sys.stderr)
     setup = describe_setup(options.ours, programs.mpi_prefix)

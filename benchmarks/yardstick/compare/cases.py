@@ -13,6 +13,9 @@ UCX, OPEN_MPI, TENSORPIPE = "UCX", "Open MPI", "TensorPipe"
 PEERS = (UCX, OPEN_MPI, TENSORPIPE)
 ROLES = (OURS, *PEERS, BARE)
 
+# TensorPipe's program, built against this library. It has a table of its own.
+COMPAT = "tensorpipe_like::compat"
+
 
 def format_size(size: int) -> str:
     for unit, name in (MIB, "MiB"), (KIB, "KiB"):
@@ -58,6 +61,12 @@ MARKS = {
 
 # A case also meets its mark within this multiple of the bare code's time.
 BARE_MARK = 1.2
+
+# TensorPipe's time over COMPAT's, at least.
+SPEED_UP_MARKS = {
+    case: {"local": 8.0, "tcp": 4.0}[case.link] if case.tensor_bytes <= 64 else 1.0
+    for case in MARKS
+}
 
 # These fill the widest gaps of the plot, and are in no table.
 PLOT_ONLY = [Case(link, "echo", size) for link in LINKS for size in (256, 8 * MIB)]

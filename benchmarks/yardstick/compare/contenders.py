@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from .cases import BARE, OPEN_MPI, OURS, TENSORPIPE, UCX, Case
+from .cases import BARE, COMPAT, OPEN_MPI, OURS, TENSORPIPE, UCX, Case
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Programs:
     ours: Program
     bare: Program
     tensorpipe: Program
+    compat: Program
     mpi: Program
     mpi_prefix: Path
 
@@ -42,8 +43,10 @@ def contenders_for(case: Case, programs: Programs) -> list[Contender]:
         programs, f"--mca pml ob1 --mca btl_tcp_if_include lo --mca btl {transports}"
     )
     mpi_routes = ["each", "packed"] if case.tensors > 1 else ["each"]
+    tensorpipe_routes = ["shm", "cma"] if is_local else ["tcp"]
     table = [
-        (TENSORPIPE, programs.tensorpipe, ["shm", "cma"] if is_local else ["tcp"]),
+        (TENSORPIPE, programs.tensorpipe, tensorpipe_routes),
+        (COMPAT, programs.compat, tensorpipe_routes),
         (UCX, ucx, mpi_routes),
         (OPEN_MPI, open_mpi, mpi_routes),
         (BARE, programs.bare, ["ring", "cma"] if is_local else ["spin", "sleep"]),

@@ -30,6 +30,7 @@ def prepare_programs(ours: Path | None, mpi_prefix: Path | None) -> Programs:
         ours=Program((str(ours),)) if ours else _build("yardstick"),
         bare=bare,
         tensorpipe=_build("yardstick_tensorpipe", "TensorPipe and libnop"),
+        compat=_build("yardstick_compat"),
         mpi=(
             Program(why_missing=why_no_mpi)
             if why_no_mpi

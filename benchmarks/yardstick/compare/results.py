@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from statistics import median
 from typing import Any, TypeVar
 
-from .cases import LINKS, ROLES, Case
+from .cases import COMPAT, LINKS, ROLES, Case
 
 T = TypeVar("T")
 
@@ -88,7 +88,7 @@ def _parse_row(row: Any) -> Row:
 
 def _parse_series(series: Any) -> Series:
     role = _member(series, "role", str)
-    if role not in ROLES:
+    if role not in (*ROLES, COMPAT):
         raise ValueError(f"unknown role {role!r}")
     return Series(
         role,

@@ -4,15 +4,26 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from .cases import BARE_MARK, LINKS, MARKS, MIB, PEERS, ROLES
+from .cases import (
+    BARE_MARK,
+    COMPAT,
+    LINKS,
+    MARKS,
+    MIB,
+    PEERS,
+    ROLES,
+    SPEED_UP_MARKS,
+    TENSORPIPE,
+)
 from .results import Results, Row
-from .verdict import judge, ratio
+from .verdict import judge, judge_speed_up, ratio, speed_up
 
 
 def format_report(results: Results) -> str:
     rows = [row for row in results.rows if row.case in MARKS]
     sections = [
         *(_times(link, rows) for link in LINKS),
+        _speed_ups(rows),
         _cpu_times(rows),
         _failures(results.rows),
         _setup(results.setup),
@@ -41,6 +52,28 @@ def _times(link: str, all_rows: list[Row]) -> str:
         f" {BARE_MARK} x the bare code's time.",
         _table(["Case", *ROLES, "Ours / best peer", "Mark", "Met"], cells),
         f"A peer is faster at: {'; '.join(lost)}." if lost else "",
+    )
+
+
+def _speed_ups(rows: list[Row]) -> str:
+    roles = TENSORPIPE, COMPAT
+    cells = [
+        [
+            f"{LINKS[row.case.link]}, {row.case.label}",
+            *(_cell(row, role, row.time(role)) for role in roles),
+            _figure(speed_up(row)),
+            _figure(SPEED_UP_MARKS[row.case]),
+            judge_speed_up(row).value,
+        ]
+        for row in rows
+        if any(series.role == COMPAT for series in row.series)
+    ]
+    if not cells:
+        return ""
+    return _section(
+        "TensorPipe's API",
+        "Microseconds for one message, one way, of one program built against each.",
+        _table(["Case", *roles, "Speed-up", "Mark", "Met"], cells),
     )
 
 

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from enum import Enum
 
-from .cases import BARE, BARE_MARK, MARKS, OURS, PEERS
+from .cases import (
+    BARE,
+    BARE_MARK,
+    COMPAT,
+    MARKS,
+    OURS,
+    PEERS,
+    SPEED_UP_MARKS,
+    TENSORPIPE,
+)
 from .results import Row
 
 
@@ -33,3 +42,16 @@ def judge(row: Row) -> Verdict:
     if within_peers or within_bare or to_peers is None or to_bare is None:
         return Verdict.UNKNOWN
     return Verdict.MISSED
+
+
+def speed_up(row: Row) -> float | None:
+    """What a TensorPipe program gains by being built against this library."""
+    before, after = row.time(TENSORPIPE), row.time(COMPAT)
+    return before / after if before and after else None
+
+
+def judge_speed_up(row: Row) -> Verdict:
+    gain = speed_up(row)
+    if gain is not None and gain < SPEED_UP_MARKS[row.case]:
+        return Verdict.MISSED
+    return Verdict.MET if gain and row.is_complete(TENSORPIPE) else Verdict.UNKNOWN

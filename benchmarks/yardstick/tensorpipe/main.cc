@@ -1,8 +1,9 @@
-// The workloads over TensorPipe. This folder keeps to its public API, so that
-// it also builds against a library that is source-compatible.
+// The workloads over TensorPipe's API: yardstick_tensorpipe is built against
+// TensorPipe, and yardstick_compat against this library's layer.
 
 #include <tensorpipe/tensorpipe.h>
 
+#include <cerrno>
 #include <chrono>
 #include <future>
 #include <memory>
@@ -23,8 +24,10 @@ namespace tp = tensorpipe;
 
 constexpr char kIntroduction[] =
     R"(Usage: yardstick_tensorpipe ROUTE WORKLOAD BYTES TENSORS
+       yardstick_compat ROUTE WORKLOAD BYTES TENSORS
 
-Runs a workload of yardstick over TensorPipe.
+Runs a workload of yardstick over TensorPipe's API: the first on TensorPipe,
+and the second on tensorpipe_like.
 
 Routes:
   shm     the transport shm and the channel basic
@@ -114,6 +117,7 @@ absl::Status Run(const Operands& operands) {
 }  // namespace programs
 
 int main(int argc, char** argv) {
-  return programs::CommandLine("yardstick_tensorpipe", programs::kIntroduction)
+  return programs::CommandLine(program_invocation_short_name,
+                               programs::kIntroduction)
       .Run(argc, argv, programs::Run);
 }
