@@ -16,7 +16,7 @@ void Dispatcher::RunDue(std::unique_lock<std::mutex> held) {
   std::unique_lock lock = std::move(held);  // So that it ends before `self`.
   runner_ = std::this_thread::get_id();
   std::exception_ptr thrown;
-  while (!due_.empty()) {
+  for (run_length_ = 0; !due_.empty(); ++run_length_) {
     std::unique_ptr<Completion> completion = std::move(due_.front());
     due_.pop_front();
     lock.unlock();

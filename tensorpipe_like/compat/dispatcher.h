@@ -2,6 +2,7 @@
 #define TENSORPIPE_LIKE_COMPAT_DISPATCHER_H_
 
 #include <condition_variable>
+#include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -41,15 +42,25 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   void Post(std::unique_ptr<Completion> completion) {
     due_.push_back(std::move(completion));
   }
-  bool InCallback() const { return runner_ == std::this_thread::get_id(); }
+
+  // Whether a call may complete without a native callback. Outside a callback
+  // the caller may hold a lock that its own callback takes, and a chain without
+  // end would keep the native context from its other callbacks.
+  bool AllowsShortWay() const {
+    return InCallback() && run_length_ < kLongestShortWayRun;
+  }
 
  private:
+  static constexpr size_t kLongestShortWayRun = 128;
+
+  bool InCallback() const { return runner_ == std::this_thread::get_id(); }
   bool running() const { return runner_ != std::thread::id(); }
   void RunDue(std::unique_lock<std::mutex> held);
 
   std::mutex mutex_;
   std::deque<std::unique_ptr<Completion>> due_;
   std::thread::id runner_;
+  size_t run_length_ = 0;
   uint64_t runs_ended_ = 0;
   std::condition_variable run_ended_;
 };

@@ -63,9 +63,7 @@ struct PipeCore::DescriptorStep final : Step {
 
   tensorpipe::Pipe::read_descriptor_callback_fn callback;
   tensorpipe::Descriptor descriptor;
-
-  // Made ahead, while there is nothing else to do.
-  std::unique_ptr<ReadStep> read = std::make_unique<ReadStep>();
+  std::unique_ptr<ReadStep> read;  // Once there is a message.
 };
 
 PipeCore::PipeCore(std::shared_ptr<ContextCore> context,
@@ -102,24 +100,24 @@ void PipeCore::Open(Pipe native) {
 
 void PipeCore::Write(const tensorpipe::Message& message,
                      tensorpipe::Pipe::write_callback_fn callback) {
-  auto step = std::make_unique<WriteStep>();
-  step->callback = std::move(callback);
   absl::Status misuse;
   context_->dispatcher().Do([&] {
     packed_.metadata.clear();
     packed_.tensors.clear();
     if (!error_) misuse = Pack(message, messages_written_++, rules_, packed_);
     if (!misuse.ok()) FailForMisuse(misuse = Annotate(misuse, "write()"));
-    writes_.push_back(std::move(step));
-    if (native_.has_value()) {
-      Start(*writes_.back(), packed_);
-      if (packed_.metadata.capacity() > kMaxKeptEnvelopeBytes) {
-        std::exchange(packed_, {});
-      }
-    } else {
-      writes_.back()->packed = std::exchange(packed_, {});
-      Advance();
+    const bool sent = TrySendAtOnce();
+    WriteStep& step = *writes_.emplace_back(std::make_unique<WriteStep>());
+    step.callback = std::move(callback);
+    if (!native_.has_value()) {
+      if (!error_) step.packed = std::exchange(packed_, {});
+    } else if (!sent) {
+      Start(step, packed_);
     }
+    if (packed_.metadata.capacity() > kMaxKeptEnvelopeBytes) {
+      std::exchange(packed_, {});
+    }
+    Advance();
   });
   ThrowIfMisused(misuse);
 }
@@ -158,6 +156,19 @@ void PipeCore::CloseLocked() {
   Advance();
 }
 
+// A native send without a callback is far cheaper. One that would have to wait
+// is taken back, which for an envelope alone needs no waiting either.
+bool PipeCore::TrySendAtOnce() {
+  if (!native_.has_value() || !writes_.empty() || !packed_.tensors.empty() ||
+      packed_.metadata.size() > kMaxKeptEnvelopeBytes ||
+      !context_->dispatcher().AllowsShortWay()) {
+    return false;
+  }
+  const Operation send = native_->AsyncSend(packed_);
+  send.Cancel();
+  return send.Wait().ok();
+}
+
 void PipeCore::Start(WriteStep& step, const Message& packed) {
   step.pipe = shared_from_this();
   step.under_way = true;
@@ -175,10 +186,11 @@ void PipeCore::Start(DescriptorStep& step) {
       {}, [&step, number = messages_described_++](
               absl::StatusOr<IncomingMessage> incoming) {
         if (!incoming.ok()) return Finish(step, incoming.status());
-        const Descriptor& packed =
-            step.read->incoming.emplace(*std::move(incoming)).descriptor();
         Finish(step, CatchOutOfMemory([&] {
-                 return Describe(packed, number, step.descriptor);
+                 step.read = std::make_unique<ReadStep>();
+                 step.read->incoming.emplace(*std::move(incoming));
+                 return Describe(step.read->incoming->descriptor(), number,
+                                 step.descriptor);
                }));
       });
 }
@@ -192,8 +204,7 @@ absl::Status PipeCore::Start(ReadStep& step,
   std::vector<Tensor> targets;
   TPL_RETURN_IF_ERROR(
       Unpack(step.incoming->descriptor(), allocation, rules_, targets));
-  // Outside a callback the caller may hold a lock that its callback takes.
-  if (targets.empty() && context_->dispatcher().InCallback()) {
+  if (targets.empty() && context_->dispatcher().AllowsShortWay()) {
     return absl::OkStatus();
   }
   step.pipe = shared_from_this();

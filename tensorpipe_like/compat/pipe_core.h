@@ -50,6 +50,7 @@ class PipeCore final : public Member,
   using Steps = std::deque<std::unique_ptr<S>>;
 
   // These need the lock.
+  bool TrySendAtOnce();
   void Start(WriteStep& step, const Message& packed);
   void Start(DescriptorStep& step);
   absl::Status Start(ReadStep& step, const tensorpipe::Allocation& allocation);

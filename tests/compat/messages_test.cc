@@ -13,6 +13,7 @@ class Messages : public testing::TestWithParam<Route> {
  protected:
   tp::Pipe& writer() const { return *link_.client; }
   tp::Pipe& reader() const { return *link_.server; }
+  void JoinWriter() const { link_.client_context->join(); }
 
  private:
   Link link_{GetParam()};
@@ -213,6 +214,34 @@ TEST_P(Messages, CallbacksNeitherOverlapNorNest) {
   for (std::thread& thread : threads) thread.join();
   Await(all_finished.get_future());
   EXPECT_EQ(next, std::vector<int>(kThreads, kWritesEach));
+}
+
+// Each write's callback makes the next write, until a message comes the other
+// way. They outrun the reader, and so meet its backpressure.
+TEST_P(Messages, AChainOfWritesLosesNoneAndStarvesNoRead) {
+  constexpr int kLeast = 1000;
+  Contents link = {"", {Pattern(4000, 1)}};
+  int count = 0;  // Only the writer's callbacks touch these two.
+  bool answered = false;
+  tp::Pipe::write_callback_fn write_next = [&](const tp::Error& error) {
+    ASSERT_TRUE(Succeeded(error));
+    if (answered) return writer().write({}, [](const tp::Error&) {});
+    link.metadata = std::to_string(++count);
+    writer().write(link.AsMessage(), write_next);
+  };
+  writer().readDescriptor([&](const tp::Error&, const tp::Descriptor&) {
+    writer().read({}, [&](const tp::Error&) { answered = true; });
+  });
+  writer().write(Contents{"0"}.AsMessage(), write_next);
+  int expected = 0;
+  for (;; ++expected) {
+    const std::string name = Receive(reader()).metadata;
+    if (name.empty()) break;
+    EXPECT_EQ(name, std::to_string(expected));
+    if (expected == kLeast) reader().write({}, [](const tp::Error&) {});
+  }
+  EXPECT_GT(expected, kLeast);
+  JoinWriter();
 }
 
 INSTANTIATE_TEST_SUITE_P(, Messages, testing::ValuesIn(AllRoutes()), RouteName);
