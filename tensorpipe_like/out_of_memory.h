@@ -1,4 +1,5 @@
-// For the library and its back ends: turns std::bad_alloc into an error.
+// For the library and its back ends: turns std::bad_alloc into an error. The
+// templates are hidden, or a shared library would export its own instances.
 #ifndef TENSORPIPE_LIKE_OUT_OF_MEMORY_H_
 #define TENSORPIPE_LIKE_OUT_OF_MEMORY_H_
 
@@ -10,7 +11,7 @@ namespace tensorpipe_like {
 
 // Calls `function`, and says whether it got to its end.
 template <typename Function>
-bool HadMemoryFor(Function&& function) {
+[[gnu::visibility("hidden")]] bool HadMemoryFor(Function&& function) {
   try {
     function();
     return true;
@@ -32,7 +33,8 @@ inline absl::Status OutOfMemoryError() {
 
 // The Status or StatusOr that `function` returns, or else OutOfMemoryError().
 template <typename Function>
-auto CatchOutOfMemory(Function&& function) -> decltype(function()) {
+[[gnu::visibility("hidden")]] auto CatchOutOfMemory(Function&& function)
+    -> decltype(function()) {
   try {
     return function();
   } catch (const std::bad_alloc&) {

@@ -8,8 +8,9 @@
 namespace tensorpipe_like {
 
 // Ordinary memory as a device type, so that one piece of code serves every pair
-// of devices. Its copies are done by the time that Enqueue() returns.
-std::shared_ptr<DeviceType> NewCpuDeviceType();
+// of devices. Its copies are done by the time that Enqueue() returns. Hidden,
+// since a shared library exports the rest of this namespace.
+[[gnu::visibility("hidden")]] std::shared_ptr<DeviceType> NewCpuDeviceType();
 
 }  // namespace tensorpipe_like
 
