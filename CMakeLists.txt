@@ -1,22 +1,36 @@
 cmake_minimum_required(VERSION 3.25)
-project(tensorpipe_like VERSION 0.1.0 LANGUAGES C CXX)
+project(tensorpipe_like VERSION 0.1.0 LANGUAGES C CXX
+  DESCRIPTION "Moves tensors between processes, from and to CPU or CUDA memory")
 
 option(TPL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TPL_BUILD_PROGRAMS "Build the tpl tool, the examples and the benchmarks"
        ${PROJECT_IS_TOP_LEVEL})
 option(TPL_BUILD_FUZZERS "Build the libFuzzer targets, which need Clang" OFF)
+option(TPL_INSTALL "Make the install rules" ${PROJECT_IS_TOP_LEVEL})
+option(TPL_FETCH "Build the dependencies from source, even those that are installed" OFF)
 option(TPL_WERROR "Treat compiler warnings as errors" OFF)
 option(TPL_STATIC "Link programs so that they need only glibc" OFF)
 set(TPL_CUDA AUTO CACHE STRING "Build with CUDA: ON, OFF, or AUTO if cuda.h is found")
 set(TPL_SANITIZE "" CACHE STRING "Sanitizers, as in -fsanitize=")
 
 include(cmake/build_settings.cmake)
+include(cmake/library_settings.cmake)
+include(third_party/fetch.cmake)
 include(third_party/abseil.cmake)
 include(third_party/cuda.cmake)
 include(third_party/libuv.cmake)
 include(third_party/openssl.cmake)
 
 add_subdirectory(tensorpipe_like)
+tpl_library_settings(tensorpipe_like)
+
+if(TPL_INSTALL)
+  include(cmake/install.cmake)
+  include(cmake/pkg_config.cmake)
+  if(PROJECT_IS_TOP_LEVEL)
+    include(cmake/deb.cmake)
+  endif()
+endif()
 
 # The programs and tests take half the time to build this way.
 set(CMAKE_UNITY_BUILD ON)
@@ -34,6 +48,10 @@ if(TPL_BUILD_PROGRAMS)
   if(OpenCL_FOUND)
     add_dependencies(programs opencl_device)
   endif()
+endif()
+
+if(TPL_BUILD_TESTS OR TPL_BUILD_FUZZERS)
+  include(cmake/internals.cmake)
 endif()
 
 if(TPL_BUILD_TESTS)

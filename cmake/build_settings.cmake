@@ -3,12 +3,16 @@ if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
   endif()
-  # Fetched dependencies must agree with us on the standard: Abseil's ABI
-  # depends on it.
   set(CMAKE_CXX_STANDARD 20)
   set(CMAKE_CXX_EXTENSIONS OFF)
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
   set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  # Installed libraries find each other wherever the prefix is moved, and
+  # dependencies outside the system's folders where they are now.
+  if(NOT DEFINED CMAKE_INSTALL_RPATH)
+    set(CMAKE_INSTALL_RPATH $ORIGIN)
+    set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+  endif()
   find_program(TPL_CCACHE ccache)
   if(TPL_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
     set(CMAKE_CXX_COMPILER_LAUNCHER ${TPL_CCACHE})
@@ -24,6 +28,9 @@ if(TPL_SANITIZE)
 endif()
 
 if(TPL_STATIC)
+  if(BUILD_SHARED_LIBS)
+    message(FATAL_ERROR "TPL_STATIC and BUILD_SHARED_LIBS exclude each other")
+  endif()
   add_link_options(-static-libstdc++ -static-libgcc)
 endif()
 

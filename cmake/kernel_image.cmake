@@ -24,5 +24,5 @@ block()
   endif()
   add_library(tpl_kernel_image OBJECT ${image})
   set_target_properties(tpl_kernel_image PROPERTIES
-    POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF)
+    POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden UNITY_BUILD OFF)
 endblock()

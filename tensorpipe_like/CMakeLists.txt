@@ -91,9 +91,17 @@ add_library(tensorpipe_like
 )
 add_library(tensorpipe_like::tensorpipe_like ALIAS tensorpipe_like)
 tpl_target_defaults(tensorpipe_like)
+if(BUILD_SHARED_LIBS)
+  # The version script picks the API, whatever a parent project's default is.
+  set_target_properties(tensorpipe_like PROPERTIES CXX_VISIBILITY_PRESET default)
+endif()
 target_link_libraries(tensorpipe_like
   PUBLIC ${TPL_ABSEIL} Threads::Threads
-  PRIVATE tpl_libuv OpenSSL::SSL ${CMAKE_DL_LIBS})
+  PRIVATE $<BUILD_INTERFACE:tpl_libuv> OpenSSL::SSL ${CMAKE_DL_LIBS})
+if(TPL_LIBUV_FETCHED)
+  # Nobody else has that libuv, so an installed archive has to hold it.
+  target_sources(tensorpipe_like PRIVATE $<TARGET_OBJECTS:uv_a>)
+endif()
 
 if(TPL_HAVE_CUDA)
   target_sources(tensorpipe_like PRIVATE
@@ -107,7 +115,7 @@ if(TPL_HAVE_CUDA)
     cuda/pinned_pool.cc
     cuda/shared_memory.cc
     cuda/streams.cc)
-  target_link_libraries(tensorpipe_like PRIVATE tpl_cuda_headers)
+  target_link_libraries(tensorpipe_like PRIVATE $<BUILD_INTERFACE:tpl_cuda_headers>)
   include(../cmake/kernel_image.cmake)
   target_sources(tensorpipe_like PRIVATE $<TARGET_OBJECTS:tpl_kernel_image>)
 else()

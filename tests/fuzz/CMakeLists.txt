@@ -4,7 +4,7 @@
 add_library(tpl_fuzz_support OBJECT
   target.cc ../protocol/host_gpu.cc ../protocol/scripted_peer.cc ../protocol/simulation.cc)
 tpl_target_defaults(tpl_fuzz_support)
-target_link_libraries(tpl_fuzz_support PUBLIC tensorpipe_like)
+target_link_libraries(tpl_fuzz_support PUBLIC tpl_internals)
 
 function(tpl_add_fuzzer name)
   add_executable(${name}_fuzzer ${name}_fuzzer.cc ${ARGN})
