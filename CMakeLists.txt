@@ -23,6 +23,7 @@ include(third_party/openssl.cmake)
 
 add_subdirectory(tensorpipe_like)
 tpl_library_settings(tensorpipe_like)
+tpl_library_settings(tensorpipe_like_compat)
 
 if(TPL_INSTALL)
   include(cmake/install.cmake)

@@ -18,6 +18,12 @@ block()
   file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tensorpipe_like/*.h)
   install(FILES ${headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/tensorpipe_like)
 
+  set_target_properties(tensorpipe_like_compat PROPERTIES EXPORT_NAME compat)
+  install(TARGETS tensorpipe_like_compat EXPORT tensorpipe_like
+    INCLUDES DESTINATION ${TPL_COMPAT_INCLUDEDIR})
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/tensorpipe_like/compat/include/
+    DESTINATION ${TPL_COMPAT_INCLUDEDIR} FILES_MATCHING PATTERN *.h)
+
   install(FILES ${PROJECT_SOURCE_DIR}/LICENSE
     DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/tensorpipe_like)
   if(TPL_LIBUV_FETCHED)

@@ -3,7 +3,7 @@ set(TPL_ABI_VERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 # What a library that is installed gets. A shared one exports the symbols that
 # cmake/TARGET.map lists. A static one can go into a shared object, which then
-# exports nothing of it.
+# exports none of its internals.
 function(tpl_library_settings target)
   set_target_properties(${target} PROPERTIES
     VERSION ${PROJECT_VERSION} SOVERSION ${TPL_ABI_VERSION}

@@ -25,7 +25,7 @@ block()
   endif()
   list(JOIN requires ", " requires)
 
-  foreach(name tensorpipe_like)
+  foreach(name tensorpipe_like tensorpipe_like-compat)
     set(file ${PROJECT_BINARY_DIR}/install/${name}.pc)
     configure_file(${CMAKE_CURRENT_LIST_DIR}/${name}.pc.in ${file} @ONLY)
     install(FILES ${file} DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
