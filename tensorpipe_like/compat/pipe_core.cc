@@ -1,5 +1,6 @@
 #include "tensorpipe_like/compat/pipe_core.h"
 
+#include <algorithm>
 #include <stdexcept>
 #include <utility>
 
@@ -277,9 +278,8 @@ void PipeCore::End(tensorpipe::Error error) {
   connecting_.Cancel();
   // The native close would let them finish. Backwards, so that none starts in
   // the place of an earlier one.
-  for (auto step = writes_.rbegin(); step != writes_.rend(); ++step) {
-    (*step)->operation.Cancel();
-  }
+  std::for_each(writes_.rbegin(), writes_.rend(),
+                [](const auto& step) { step->operation.Cancel(); });
   native_.reset();
 }
 

@@ -136,15 +136,16 @@ PathPolicy Registrations::PolicyWith(
 // do. So one that the program ranks below a later one must be left out.
 void Registrations::ForbidChannels(const ChannelRegistry& registry,
                                    PathPolicy& policy) const {
-  const auto entries = registry.List();
+  auto entries = registry.List();
+  std::reverse(entries.begin(), entries.end());
   std::optional<int64_t> best_of_later;
-  for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry) {
-    const std::optional<int64_t> priority = PriorityOf(entry->name, channels_);
+  for (const auto& entry : entries) {
+    const std::optional<int64_t> priority = PriorityOf(entry.name, channels_);
     if (priority > best_of_later) {
       best_of_later = priority;
-    } else if (entry->name != kLastResortName &&
-               entry->name != kCudaBasic.native_name) {
-      policy.forbid.push_back(entry->name);
+    } else if (entry.name != kLastResortName &&
+               entry.name != kCudaBasic.native_name) {
+      policy.forbid.push_back(entry.name);
     }
   }
 }

@@ -62,7 +62,7 @@ class RpcAgent {
   std::string url() const { return listener_->url("uv"); }
   void AddPeer(const std::string& name, const std::string& url);
 
-  std::future<RpcResult> Call(const std::string& peer, RpcBody request);
+  std::future<RpcResult> Call(const std::string& name, RpcBody request);
 
   // Every call's future is ready when it returns.
   void Shutdown();

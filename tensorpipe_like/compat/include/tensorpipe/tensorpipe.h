@@ -4,6 +4,10 @@
 #ifndef TENSORPIPE_TENSORPIPE_H_
 #define TENSORPIPE_TENSORPIPE_H_
 
+// TensorPipe's programs may count on getting these from here.
+#include <cassert>
+#include <sstream>
+
 #include "tensorpipe/channel/basic/factory.h"
 #include "tensorpipe/channel/cma/factory.h"
 #include "tensorpipe/channel/context.h"

@@ -4,8 +4,8 @@
 #include "tensorpipe/common/device.h"
 #include "tensorpipe/common/export.h"
 
-// As the CUDA runtime declares it, so that its header is not needed.
-using cudaStream_t = struct CUstream_st*;
+// What a cudaStream_t points to, so that CUDA's headers are not needed.
+struct CUstream_st;  // NOLINT(readability-identifier-naming)
 
 namespace tensorpipe {
 
@@ -14,7 +14,7 @@ namespace tensorpipe {
 // runs.
 struct CudaBuffer {
   void* ptr = nullptr;
-  cudaStream_t stream = nullptr;
+  CUstream_st* stream = nullptr;
 
   // Asks the driver, and throws std::runtime_error if that does not know the
   // memory. A null pointer counts as on GPU 0.
