@@ -85,6 +85,8 @@ add_library(tensorpipe_like
   ../transports/shm/shared_rings.cc
   ../transports/shm/shm_connection.cc
   ../transports/shm/shm_transport.cc
+  ../transports/tcp/interfaces.cc
+  ../transports/tcp/lookup.cc
   ../transports/tcp/socket_address.cc
   ../transports/tcp/tcp_connection.cc
   ../transports/tcp/tcp_transport.cc

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "tensorpipe_like/operation.h"
@@ -30,7 +31,13 @@ class Listener {
   ~Listener();
 
   // The URL to connect to, with the port or name that was really taken.
+  // It is the first of urls().
   std::string url() const;
+
+  // For a listener on 0.0.0.0 or [::], one for each address that the host had
+  // when it began to listen. Those of the default route's interface come first,
+  // and loopback only if there is no other. Any other listener has one.
+  std::vector<std::string> urls() const;
 
   // The next pipe whose paths have been negotiated. A cancelled or timed-out
   // accept loses none.

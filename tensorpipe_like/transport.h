@@ -140,6 +140,13 @@ class Transport {
     return std::vector<std::string>{std::string(address)};
   }
 
+  // What peers should connect to, the best first and at least one, for an
+  // Acceptor's address that may stand for several.
+  virtual std::vector<std::string> AddressesForPeers(
+      const std::string& address) const {
+    return {address};
+  }
+
   // Whether only this host can reach a listener at an address that needs no
   // lookup. Any other takes credentials or ListenOptions::insecure. A malformed
   // address should count as local, so that Listen() says what is wrong with it.

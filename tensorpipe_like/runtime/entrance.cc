@@ -7,6 +7,25 @@
 #include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::runtime {
+namespace {
+
+// Debian gives a host's own name the address 127.0.1.1.
+void WarnOfLoopbackName(const Entrance::Plan& plan, const std::string& bound) {
+  const Transport& transport = *plan.transport.backend;
+  const std::string host = transport.HostOf(plan.written_address).value_or("");
+  if (host.empty() || host == "localhost" ||
+      !transport.NeedsLookup(plan.written_address) ||
+      !transport.IsLocal(bound)) {
+    return;
+  }
+  plan.loop.Log(LogLevel::kWarning,
+                absl::StrCat("only this host can reach the listener: ",
+                             Quote(host), " gives ", bound,
+                             " here. For other hosts, listen on 0.0.0.0 or on "
+                             "an interface, as in tcp://%eth0:7000"));
+}
+
+}  // namespace
 
 absl::Status Entrance::Open(const Plan& plan) {
   // The first address that this host has. One that is in use is an error, or
@@ -18,7 +37,13 @@ absl::Status Entrance::Open(const Plan& plan) {
     if (!absl::IsUnavailable(bound.status())) break;
   }
   TPL_RETURN_IF_ERROR(bound.status());
-  url_ = absl::StrCat(plan.transport.name, "://", *bound);
+  for (const std::string& address :
+       plan.transport.backend->AddressesForPeers(*bound)) {
+    urls_.push_back(absl::StrCat(plan.transport.name, "://", address));
+  }
+  if (urls_.empty())
+    return absl::InternalError("the transport gives no address for peers");
+  WarnOfLoopbackName(plan, *bound);
   if (!plan.transport.status.ok()) {
     refused_.push_back({plan.transport.name, MessageOf(plan.transport.status)});
   }

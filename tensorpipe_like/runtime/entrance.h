@@ -29,6 +29,7 @@ class Entrance {
     EventLoop& loop;
     const protocol::Paths& paths;
     const TransportEntry& transport;
+    std::string written_address;
     std::vector<std::string> addresses;  // The first that works is taken.
     bool authenticated = false;
     bool insecure = false;
@@ -40,7 +41,7 @@ class Entrance {
   // Frees the addresses. The doors stay, for the handshakes that came by them.
   void Close();
 
-  const std::string& url() const { return url_; }
+  const std::vector<std::string>& urls() const { return urls_; }
   const std::vector<protocol::TransportOffer>& offers() const {
     return offers_;
   }
@@ -52,7 +53,7 @@ class Entrance {
                                       const std::string& address);
 
   std::list<Door> doors_;
-  std::string url_;
+  std::vector<std::string> urls_;
   std::vector<protocol::TransportOffer> offers_;
   std::vector<RefusedTransport> refused_;
 };

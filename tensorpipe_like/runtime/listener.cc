@@ -20,6 +20,10 @@ std::string Listener::url() const {
   return state_ == nullptr ? "" : state_->url();
 }
 
+std::vector<std::string> Listener::urls() const {
+  return state_ == nullptr ? std::vector<std::string>() : state_->urls();
+}
+
 absl::StatusOr<Pipe> Listener::Accept(const AcceptOptions& options) const {
   return runtime::RunCall<runtime::AcceptCall>(state_,
                                                runtime::Patience(options));

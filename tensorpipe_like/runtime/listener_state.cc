@@ -49,6 +49,7 @@ absl::StatusOr<std::shared_ptr<ListenerState>> ListenerState::Create(
       {.loop = context.loop(),
        .paths = *paths,
        .transport = *parsed.transport,
+       .written_address = parsed.address,
        .addresses = std::move(addresses),
        .authenticated = authenticated,
        .insecure = options.insecure,

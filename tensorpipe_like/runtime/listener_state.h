@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "tensorpipe_like/listener.h"
@@ -31,7 +32,8 @@ class ListenerState final : public Member,
   ListenerState(ContextState& context, PathPolicy policy, tls::Terms terms);
 
   Engine& engine() const { return context_->engine(); }
-  const std::string& url() const { return entrance_.url(); }
+  const std::string& url() const { return urls().front(); }
+  const std::vector<std::string>& urls() const { return entrance_.urls(); }
 
   void Accept(AcceptCall& call);
   void CancelAccept(AcceptCall& call, const absl::Status& reason);

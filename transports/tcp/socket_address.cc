@@ -40,7 +40,7 @@ absl::StatusOr<HostAndPort> Split(std::string_view address) {
 
   const bool bracketed = host.starts_with('[') && host.ends_with(']');
   if (bracketed) host = host.substr(1, host.size() - 2);
-  if (host.empty()) {
+  if (host.empty() || host == "%") {
     return absl::InvalidArgumentError(
         "the host is missing: write a name or an address, such as 127.0.0.1");
   }
@@ -48,7 +48,8 @@ absl::StatusOr<HostAndPort> Split(std::string_view address) {
     return absl::InvalidArgumentError(
         "an IPv6 host needs brackets, as in [::1]:7000");
   }
-  if (!bracketed && !std::all_of(host.begin(), host.end(), [](char c) {
+  const std::string_view name = host.substr(host.starts_with('%') ? 1 : 0);
+  if (!bracketed && !std::all_of(name.begin(), name.end(), [](char c) {
         return absl::ascii_isalnum(c) || c == '.' || c == '-' || c == '_';
       })) {
     return absl::InvalidArgumentError(
@@ -82,6 +83,27 @@ bool SocketAddress::IsLoopback() const {
   return IN6_IS_ADDR_LOOPBACK(&address) ||
          (IN6_IS_ADDR_V4MAPPED(&address) &&
           address.s6_addr[12] == IN_LOOPBACKNET);
+}
+
+bool SocketAddress::IsLinkLocal() const {
+  if (storage.ss_family == AF_INET6) {
+    return IN6_IS_ADDR_LINKLOCAL(
+        &reinterpret_cast<const sockaddr_in6&>(storage).sin6_addr);
+  }
+  const in_addr& address =
+      reinterpret_cast<const sockaddr_in&>(storage).sin_addr;
+  return ntohl(address.s_addr) >> 16 == (169U << 8 | 254U);
+}
+
+absl::Status SocketAddress::CheckZone() const {
+  if (storage.ss_family != AF_INET6 || !IsLinkLocal() ||
+      reinterpret_cast<const sockaddr_in6&>(storage).sin6_scope_id != 0) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat(ToString(),
+                   " is link-local: use another address, or add its interface, "
+                   "as in [fe80::1%eth0]:7000"));
 }
 
 std::optional<std::string> HostPart(std::string_view address) {

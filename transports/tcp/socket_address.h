@@ -22,6 +22,10 @@ struct SocketAddress {
   std::string ToString() const;
 
   bool IsLoopback() const;
+  bool IsLinkLocal() const;
+
+  // An IPv6 link-local address is of no use without its interface.
+  absl::Status CheckZone() const;
 
   sockaddr_storage storage = {};
   socklen_t size = sizeof storage;

@@ -2,13 +2,13 @@
 
 #include <netinet/in.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <utility>
 
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 #include "transports/common/socket_acceptor.h"
+#include "transports/tcp/lookup.h"
 #include "transports/tcp/socket_address.h"
 #include "transports/tcp/tcp_connection.h"
 
@@ -38,16 +38,12 @@ class TcpTransport final : public Transport {
 
   absl::StatusOr<std::vector<std::string>> Lookup(
       std::string_view address) const override {
-    TPL_ASSIGN_OR_RETURN(const auto found, Resolve(address, Names::kLookUp));
-    std::vector<std::string> addresses;
-    for (const SocketAddress& each : found) {
-      std::string text = each.ToString();
-      if (std::find(addresses.begin(), addresses.end(), text) ==
-          addresses.end()) {
-        addresses.push_back(std::move(text));
-      }
-    }
-    return addresses;
+    return LookUp(address);
+  }
+
+  std::vector<std::string> AddressesForPeers(
+      const std::string& address) const override {
+    return ReachableAddresses(address);
   }
 
   bool IsLocal(std::string_view address) const override {
@@ -65,6 +61,7 @@ class TcpTransport final : public Transport {
     TPL_ASSIGN_OR_RETURN(const auto found,
                          Resolve(request.address, Names::kRefuse));
     const SocketAddress& address = found.front();
+    TPL_RETURN_IF_ERROR(address.CheckZone());
     TPL_ASSIGN_OR_RETURN(UniqueFd socket,
                          sockets::NewSocket(address.storage.ss_family));
     // A restarted server gets its port back at once, and [::] takes IPv4 too.
@@ -87,6 +84,7 @@ class TcpTransport final : public Transport {
     TPL_ASSIGN_OR_RETURN(const auto found,
                          Resolve(request.address, Names::kRefuse));
     const SocketAddress& address = found.front();
+    TPL_RETURN_IF_ERROR(address.CheckZone());
     std::string peer = address.ToString();
     if (peer.ends_with(":0")) {
       return absl::InvalidArgumentError(
