@@ -75,7 +75,7 @@ struct ContextOptions {
 
   // How long a waiting thread polls after the last activity, before it sleeps.
   // If that is less than a wake-up takes, two peers can keep falling asleep on
-  // each other.
+  // each other. It spins less by itself while other threads want its core.
   absl::Duration spin = absl::Milliseconds(1);
 
   // Default: the environment variable TPL_LOG_LEVEL (debug, info, warning or

@@ -39,6 +39,7 @@ FrameReader::Event FrameReader::Next() {
 }
 
 FrameReader::Event FrameReader::Peek(size_t max_size) {
+  peek_was_filled_ = false;
   if (!error_.ok()) return Event::kError;
   if (!buffer_.empty()) {
     const Event event = PeekAt(buffer_.segment(), max_size);
@@ -48,7 +49,9 @@ FrameReader::Event FrameReader::Peek(size_t max_size) {
     if (const Event event = PeekAt(*shown, max_size); event != Event::kNone)
       return event;
   }
-  const size_t read = Read({buffer_.Reserve(std::max(max_size, lookahead_))});
+  const size_t wanted = std::max(max_size, lookahead_);
+  const size_t read = Read({buffer_.Reserve(wanted)});
+  peek_was_filled_ = read == wanted;
   buffer_.Extend(read);
   return read > 0 ? PeekAt(buffer_.segment(), max_size) : Stalled();
 }

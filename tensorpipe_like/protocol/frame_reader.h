@@ -73,7 +73,10 @@ class FrameReader {
   const char* peeked_payload() const { return frame_.body.end(); }
   void PassPeeked();
 
-  bool has_read_ahead() const { return !buffer_.empty(); }
+  // After Peek(). A connection that fills a read may hold more, as TLS does.
+  bool may_have_read_ahead() const {
+    return !buffer_.empty() || peek_was_filled_;
+  }
 
   uint64_t bytes_read() const { return bytes_read_; }
   void Trim();
@@ -105,6 +108,7 @@ class FrameReader {
   SegmentCursor target_cursor_;
   std::vector<Segment> scatter_;
   size_t budget_ = 0;
+  bool peek_was_filled_ = false;
   uint64_t bytes_read_ = 0;
   absl::Status error_;
 };

@@ -81,7 +81,7 @@ class Session final : private Poller, private GuardedLoop::Owner {
       link_.stream->writer.Flush();  // Credit, perhaps.
     });
     // What has been read ahead would wake nobody.
-    if (reader.has_read_ahead()) link_.Wake();
+    if (reader.may_have_read_ahead()) link_.Wake();
     WakeIfBusy();
     return received;
   }
@@ -96,6 +96,9 @@ class Session final : private Poller, private GuardedLoop::Owner {
   void Cancel(SendRequest& request, const absl::Status& reason);
   void Cancel(ReceiveRequest& request, const absl::Status& reason);
   void Discard(uint64_t message_id);
+
+  // From outside the loop's step: asks for one if there is work for it.
+  void WakeIfBusy();
 
   // Starts an orderly close. `completion`, if any, gets close_result(). With
   // one, it may throw std::bad_alloc before it has done anything.
@@ -140,9 +143,6 @@ class Session final : private Poller, private GuardedLoop::Owner {
   bool Advance();
   void AdvanceOpening();
   void LogOpening() const;
-
-  // After a call from outside the loop's step.
-  void WakeIfBusy();
 
   void ScheduleTick(absl::Duration delay);
   void QuickenTicksIfHeard();

@@ -16,9 +16,11 @@ class BurstDetector {
   explicit BurstDetector(bool costly_calls)
       : gap_(costly_calls ? 3000 : 600), least_streak_(costly_calls ? 0 : 3) {}
 
-  bool InBurst() const {
+  bool Begins() const {
     return streak_ == least_streak_ && Clock::now() - last_write_ < gap_;
   }
+
+  bool IsYoung() const { return Clock::now() - last_write_ < kLongestBurst; }
 
   // After a send that has left nothing unwritten.
   void NoteWrite(bool in_burst) {
@@ -29,6 +31,8 @@ class BurstDetector {
   }
 
  private:
+  static constexpr std::chrono::microseconds kLongestBurst{50};
+
   const std::chrono::nanoseconds gap_;
   const int least_streak_;
   int streak_ = 0;

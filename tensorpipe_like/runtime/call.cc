@@ -32,6 +32,7 @@ absl::Status Call::Run(const Patience& patience, bool even_in_callback) {
       TimeOut(patience.timeout);
       Await(completed_, absl::InfiniteDuration());
     }
+    Leave();
   }
   on_stop_.reset();
   return std::move(status_);

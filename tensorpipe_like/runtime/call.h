@@ -71,6 +71,9 @@ class Call : public protocol::Completion, public Chainable {
   // Complete(). It must not throw.
   virtual void Interrupt(const absl::Status& reason) = 0;
 
+  // For the blocking form, once it has completed. It must not throw.
+  virtual void Leave() {}
+
   // For the callback form, without the lock: runs the callback, and drops all
   // that belongs to the program, since its destructors may call the library.
   virtual void Deliver() {}

@@ -84,7 +84,7 @@ Time Engine::SoloSpinEnd(const PollerWatch* poller, Time now) {
 }
 
 void Engine::Visit() {
-  if (manual_ || !LoopIsFree()) return;
+  if (!LoopIsFree()) return;
   standby_.NoteVisit();
   if (!loop_.overdue(Clock::now())) return;
   loop_.ExpectDelay();
@@ -140,8 +140,9 @@ bool Engine::Await(const bool& flag, Time deadline, bool patient) {
     }
     if (!flag && Clock::now() >= deadline) break;
   }
-  // This thread may have been woken to drive.
-  if (driver_flag_ == nullptr) PassOnDriving();
+  // This thread has driven, or may have been woken to.
+  if (driver_flag_ == nullptr && !PassOnDriving() && urgent_async_calls_ > 0)
+    NudgeOwner();
   return flag;
 }
 
@@ -159,8 +160,6 @@ void Engine::Drive(const bool& flag, Time deadline) {
 
   driver_flag_ = nullptr;
   standby_.NoteDriving(false);
-  const bool passed_on = PassOnDriving();
-  if (urgent_async_calls_ > 0 && !passed_on) NudgeOwner();
   if (!standby_.active()) owner_bell_.Ring();
 }
 

@@ -61,10 +61,13 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // nothing else is going on, and the owner will look again by itself.
   Time SoloSpinEnd(const PollerWatch* poller, Time now);
 
-  // For a caller that has done a pipe's work without waiting. If that happens
-  // often, it also does the loop's, and so keeps the owner on standby.
-  void NoteQuickCall() {
+  // Whether a caller may do a pipe's work and leave without waiting. If that
+  // happens often it also does the loop's, and so keeps the owner on standby. A
+  // manual context may have nobody but waiting callers to step it.
+  bool AdmitQuickCall() {
+    if (manual_) return !loop_.overdue(Clock::now());
     if (++quick_calls_ % kQuickCallsPerVisit == 0) Visit();
+    return true;
   }
   bool contended() const { return mutex_.contended(); }
 

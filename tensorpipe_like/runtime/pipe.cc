@@ -33,13 +33,16 @@ Pipe::~Pipe() {
   state_->Linger();
 }
 
+// This and ReceiveInto() copy the state, since the handle may be destroyed
+// while they wait.
 absl::Status Pipe::Send(const Message& message,
                         const SendOptions& options) const {
-  if (state_ != nullptr && !options.stop.stop_requested() &&
-      state_->TrySend(Form::kBlocking, message)) {
+  const std::shared_ptr<runtime::PipeState> state = state_;
+  if (state != nullptr && !options.stop.stop_requested() &&
+      state->TrySend(Form::kBlocking, message)) {
     return absl::OkStatus();
   }
-  return RunCall<SendCall>(state_, Patience(options), Form::kBlocking, message);
+  return RunCall<SendCall>(state, Patience(options), Form::kBlocking, message);
 }
 
 Operation Pipe::AsyncSend(const Message& message, const SendOptions& options,
@@ -65,7 +68,6 @@ Operation Pipe::AsyncReceive(const ReceiveOptions& options,
 
 absl::StatusOr<Receipt> Pipe::ReceiveInto(const std::vector<Tensor>& targets,
                                           const ReceiveOptions& options) const {
-  // The handle may be destroyed while this thread waits.
   const std::shared_ptr<runtime::PipeState> state = state_;
   Receipt receipt;
   if (state != nullptr && options.timeout > absl::ZeroDuration() &&

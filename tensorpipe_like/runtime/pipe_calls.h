@@ -32,6 +32,9 @@ class SendCall : public Call {
   void Start(const absl::Status& early_error) override;
   void Interrupt(const absl::Status& reason) override;
 
+  // The end of its frame may be yet to be written.
+  void Leave() override { pipe_.session().WakeIfBusy(); }
+
   PipeState& pipe_;
   protocol::SendRequest request_{*this};
   std::vector<std::shared_ptr<void>> owners_;

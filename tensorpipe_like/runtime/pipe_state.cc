@@ -29,9 +29,17 @@ PipeState::PipeState(ContextState& context, protocol::Agreement agreement,
       session_(context.loop(), context.copier(), std::move(agreement),
                {std::move(on_open), [this] { OnFinished(); }}) {}
 
+// What is gathered waits for the next step, so one must be due soon.
+bool PipeState::InBurst() const {
+  const bool in_callback = engine().InCallback();
+  if (engine().manual() && !in_callback) return false;
+  if (!session_.has_unwritten()) return bursts_.Begins();
+  return !in_callback || bursts_.IsYoung();
+}
+
 template <typename Send>
 void PipeState::SendInBursts(Send send) {
-  const bool in_burst = session_.has_unwritten() || bursts_.InBurst();
+  const bool in_burst = InBurst();
   send(in_burst);
   if (!session_.has_unwritten()) bursts_.NoteWrite(in_burst);
 }
@@ -61,7 +69,7 @@ bool PipeState::TryReceiveInto(Form form, const std::vector<Tensor>& targets,
   if (!plain || engine().forked()) return false;
   const std::lock_guard lock(engine());
   if (form == Form::kAsync) {
-    engine().NoteQuickCall();
+    if (!engine().AdmitQuickCall()) return false;
     session_.CatchUp();
     return session_.TryReceive(expected, receipt, [] { return false; });
   }

@@ -55,6 +55,8 @@ class PipeState final : public Member,
   void Abort(const absl::Status& why) override { session_.Abort(why); }
 
  private:
+  bool InBurst() const;
+
   // Calls `send(in_burst)` for a caller that does not wait.
   template <typename Send>
   void SendInBursts(Send send);

@@ -94,17 +94,45 @@ TEST_P(ShortWays, ASmallSendDoesNotPassALargeOne) {
   EXPECT_TRUE(large.done());
 }
 
-TEST_P(ShortWays, ABurstLeavesAlthoughItsCallerNeverComesBack) {
+// The timeout is under the 5 s after which a heartbeat would take them along.
+void ExpectBurstToArrive(const Pipe& from, const Pipe& to) {
   constexpr size_t kBurst = 50;
-  const Message message = PatternMessage(kSmall);
-  // A steady exchange first, which puts the background thread on standby.
-  for (int i = 0; i < 200; ++i) {
-    ASSERT_OK(Deliver(link_.server, link_.client, kSmall));
-  }
-  for (size_t i = 0; i < kBurst; ++i) link_.client.AsyncSend(message);
+  int word = 0;
+  const Message message = {.tensors = {{.view = TensorView::Of(&word, {})}}};
+  for (size_t i = 0; i < kBurst; ++i) from.AsyncSend(message);
   for (size_t i = 0; i < kBurst; ++i) {
-    ASSERT_OK(ReceivePattern(link_.server, kSmall));
+    ASSERT_OK(to.Receive({.timeout = absl::Seconds(4)}));
   }
+}
+
+TEST_P(ShortWays, ABurstLeavesAlthoughItsCallerNeverComesBack) {
+  // Async calls and waits put the background thread on its brief standby.
+  for (int i = 0; i < 200; ++i) {
+    const Operation receive = link_.client.AsyncReceiveInto({});
+    ASSERT_OK(link_.server.Send({}));
+    ASSERT_OK(receive.Wait());
+  }
+  ExpectBurstToArrive(link_.client, link_.server);
+}
+
+TEST_P(ShortWays, AManualContextKeepsNoBurstBack) {
+  Link link(NewContext({.progress = Progress::kManual}));
+  ASSERT_OK(link.Connect(kAnyTcpUrl, {{GetParam()}}));
+  ExpectBurstToArrive(link.client, link.server);
+}
+
+TEST_P(ShortWays, AManualContextThatOnlyWaitsStillServesItsOtherPipes) {
+  Link link(NewContext({.progress = Progress::kManual}));
+  ASSERT_OK(link.Connect(kAnyTcpUrl, {{GetParam()}}));
+  const Pipe other = OrDie(link.client_context.Connect(link.listener.url()));
+  const Pipe other_peer = OrDie(link.listener.Accept());
+  const Operation closing = other_peer.AsyncClose();
+  WaitUntil([&] {
+    OrDie(link.server.Send({}));
+    OrDie(link.client.AsyncReceiveInto({}).Wait());
+    return closing.done();
+  });
+  EXPECT_OK(closing.Wait());
 }
 
 // A manual context leaves the message on the connection, where the short way

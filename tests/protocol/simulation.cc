@@ -40,6 +40,21 @@ class SimulatedConnection final : public Connection {
     return count;
   }
 
+  // Each showing has memory of its own size, for a sanitizer to guard.
+  std::optional<Segment> Peek() override {
+    if (in_.closed || random_() % 4 == 0) return std::nullopt;
+    const auto size =
+        static_cast<ptrdiff_t>(std::min(in_.bytes.size(), PieceSize()));
+    shown_ = std::vector<char>(in_.bytes.begin(), in_.bytes.begin() + size);
+    return Segment{shown_.data(), shown_.size()};
+  }
+
+  void Skip(size_t size) override {
+    in_.bytes.erase(in_.bytes.begin(),
+                    in_.bytes.begin() + static_cast<ptrdiff_t>(size));
+    in_.wake_writer();
+  }
+
   absl::StatusOr<size_t> Write(Segments from) override {
     if (out_.closed) return absl::UnavailableError("closed");
     const size_t count = SegmentCursor(from).Take(
@@ -68,6 +83,7 @@ class SimulatedConnection final : public Connection {
   Wire& in_;
   Wire& out_;
   std::mt19937 random_;
+  std::vector<char> shown_;
   const ConnectionTraits traits_ = {.peer_address = "nowhere"};
 };
 
