@@ -54,7 +54,14 @@ std::string NativeUrl(const Twin& transport, const std::string& address) {
 std::string TakenAddress(const Twin& transport, const std::string& address,
                          std::string_view native_url) {
   if (&transport == &kShm && !address.empty()) return address;
-  return Split(native_url).address;
+  std::string taken = Split(native_url).address;
+  // The native URL has one of the host's addresses in place of these.
+  for (const std::string_view any : {"0.0.0.0:", "[::]:"}) {
+    if (&transport != &kShm && WithPort(address).starts_with(any)) {
+      taken.replace(0, taken.rfind(':') + 1, any);
+    }
+  }
+  return taken;
 }
 
 }  // namespace tensorpipe_like::compat

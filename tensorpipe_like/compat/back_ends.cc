@@ -11,9 +11,7 @@
 #include "tensorpipe/channel/cuda_ipc/factory.h"
 #include "tensorpipe/channel/cuda_xth/factory.h"
 #include "tensorpipe/tensorpipe.h"
-
-// The public headers leave it incomplete: programs only pass it on.
-class tensorpipe::transport::Listener {};
+#include "tensorpipe/transport/listener.h"
 
 namespace tensorpipe_like::compat {
 namespace {

@@ -254,6 +254,7 @@ absl::Status Pack(const tensorpipe::Message& message, uint32_t number,
 }
 
 absl::Status Describe(const Descriptor& packed, uint32_t number,
+                      const DeviceRules& rules,
                       tensorpipe::Descriptor& described) {
   EnvelopeReader envelope(packed);
   SetText(envelope.metadata(), described.metadata);
@@ -264,8 +265,11 @@ absl::Status Describe(const Descriptor& packed, uint32_t number,
     SetText(entry.metadata, payload.metadata);
   }
   described.tensors.resize(envelope.head().tensors);
+  absl::Status routes;  // Or the peer could make a correct read() throw.
   for (tensorpipe::Descriptor::Tensor& tensor : described.tensors) {
     const EnvelopeEntry entry = envelope.Next();
+    if (routes.ok())
+      routes = rules.CheckRoute(entry.head.source, entry.head.target);
     tensor.length = entry.head.length;
     SetDevice(entry.head.source, tensor.sourceDevice);
     if (entry.head.target != kAnyDeviceId) {
@@ -281,7 +285,7 @@ absl::Status Describe(const Descriptor& packed, uint32_t number,
     return MakeError(absl::StatusCode::kAborted, Cause::kWithdrawn,
                      "the peer ended the pipe while it wrote the next message");
   }
-  return absl::OkStatus();
+  return routes;
 }
 
 absl::Status Unpack(const Descriptor& packed,

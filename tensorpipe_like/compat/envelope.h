@@ -24,6 +24,7 @@ absl::Status Pack(const tensorpipe::Message& message, uint32_t number,
 // Fills the empty `described` from what a peer has sent, which may be anything.
 // Cause::kWithdrawn means that it is a later message than `number`.
 absl::Status Describe(const Descriptor& packed, uint32_t number,
+                      const DeviceRules& rules,
                       tensorpipe::Descriptor& described);
 
 // For a message that Describe() has passed: copies the data in the envelope,

@@ -191,7 +191,7 @@ void PipeCore::Start(DescriptorStep& step) {
                  step.read = std::make_unique<ReadStep>();
                  step.read->incoming.emplace(*std::move(incoming));
                  return Describe(step.read->incoming->descriptor(), number,
-                                 step.descriptor);
+                                 step.pipe->rules_, step.descriptor);
                }));
       });
 }

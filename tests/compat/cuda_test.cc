@@ -3,6 +3,7 @@
 
 #include <stdexcept>
 
+#include "tensorpipe_like/tensorpipe_like.h"
 #include "tests/compat/harness.h"
 #include "tests/cuda/user_side.h"
 #include "tests/support/test_buffer.h"
@@ -115,6 +116,40 @@ TEST_P(CudaTensors, GoToTheTargetOrWhereTheReceiverChooses) {
       EXPECT_EQ(to.Holds(1), absl::OkStatus());
     }
   }
+}
+
+// A native receiver can tell which channel was used.
+TEST_P(CudaTensors, TakeTheRegisteredChannelWithTheHighestPriority) {
+  namespace tpl = tensorpipe_like;
+  if (GetParam().transport != "shm") GTEST_SKIP() << "TCP has one channel.";
+  const auto channel_with = [&](int64_t xth_priority, int64_t ipc_priority) {
+    const auto context = GetParam().NewContext();
+    context->registerChannel(xth_priority, "cuda_xth",
+                             tp::channel::cuda_xth::create());
+    context->registerChannel(ipc_priority, "cuda_ipc",
+                             tp::channel::cuda_ipc::create());
+    context->registerChannel(
+        100, "cuda_basic",
+        tp::channel::cuda_basic::create(tp::channel::basic::create()));
+    const auto listener = context->listen({"shm://"});
+    const tpl::Context native = tpl::Context::Create().value();
+    const tpl::Pipe receiver = native.Connect(listener->url("shm")).value();
+    const auto sender = Await(Accept(*listener)).pipe;
+    const GpuBuffer from(*gpu_, kLarge, 1);
+    auto written =
+        Write(*sender, OneTensor(BufferOf(from, *stream_), kLarge, Cuda(0)));
+    EXPECT_TRUE(receiver.Receive({.device = tpl::Device::Cuda(0)}).ok());
+    EXPECT_TRUE(Succeeded(Await(std::move(written))));
+    std::string used;
+    const tpl::PipeInfo info = receiver.Describe();
+    for (const tpl::ChannelInfo& channel : info.received.channels) {
+      if (channel.bytes > 0) used += channel.name;
+    }
+    return used;
+  };
+  EXPECT_EQ(channel_with(400, 300), "cuda_xth");
+  EXPECT_EQ(channel_with(300, 400), "cuda_ipc");
+  EXPECT_EQ(channel_with(40, 30), "cuda_staged");
 }
 
 TEST_P(CudaTensors, GoToTheCpuAndBack) {

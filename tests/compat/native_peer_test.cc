@@ -77,6 +77,38 @@ TEST(ChannelPriorities, OnlyThoseThatCouldWinAreUsed) {
             Names{"basic"});
 }
 
+class OwnTransport final : public tp::transport::Context {
+ public:
+  explicit OwnTransport(bool viable) : viable_(viable) {}
+
+  bool isViable() const override { return viable_; }
+  std::shared_ptr<tp::transport::Listener> listen(
+      std::string /*address*/) override {
+    return nullptr;
+  }
+  std::shared_ptr<tp::transport::Connection> connect(
+      std::string /*address*/) override {
+    return nullptr;
+  }
+  const std::string& domainDescriptor() const override { return domain_; }
+  void setId(std::string /*id*/) override {}
+  void close() override {}
+  void join() override {}
+
+ private:
+  bool viable_;
+  std::string domain_;
+};
+
+TEST(OwnBackEnds, AreRefusedUnlessTheyWouldBeSkipped) {
+  tp::Context context;
+  context.registerTransport(1, "idle", std::make_shared<OwnTransport>(false));
+  EXPECT_THROW(context.listen({"idle://"}), std::invalid_argument);
+  EXPECT_THROW(
+      context.registerTransport(2, "own", std::make_shared<OwnTransport>(true)),
+      std::runtime_error);
+}
+
 TEST(Secret, EncryptsAnOldProgram) {
   const Route tcp = {"uv", "basic"};
   EXPECT_EQ(MixedLink(*tcp.NewContext(), tcp).native.Describe().cipher, "");
@@ -153,13 +185,8 @@ TEST(BadMessages, ADamagedOneIsRefusedOrStaysWithinItsDescriptor) {
     refused += error ? 1 : 0;
     if (error) continue;
     Contents received;
-    try {
-      EXPECT_TRUE(
-          Succeeded(Await(Read(*pipe, received.MakeRoomFor(descriptor)))));
-    } catch (const std::runtime_error& misuse) {
-      // It now names a GPU.
-      EXPECT_NE(std::string(misuse.what()).find("cuda"), std::string::npos);
-    }
+    EXPECT_TRUE(
+        Succeeded(Await(Read(*pipe, received.MakeRoomFor(descriptor)))));
   }
   EXPECT_GT(refused, std::ssize(whole.metadata));
 }

@@ -62,7 +62,8 @@ class TENSORPIPE_EXPORT Pipe final {
   const std::string& getRemoteName();
 
   // Fails pending and later calls with PipeClosedError, and does not block. The
-  // peer can still read the messages whose writes have succeeded.
+  // peer can still read the messages whose writes have succeeded, unless a
+  // write of its own fails first.
   void close();
 
  private:
