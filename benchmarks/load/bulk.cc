@@ -1,5 +1,5 @@
 // A small echo on one pipe, while another pipe between the same two contexts
-// streams large tensors. Only the echo's client blocks; the rest is callbacks.
+// streams large tensors. All but the echo's client is callbacks.
 
 #include <atomic>
 #include <cstdint>
@@ -79,21 +79,36 @@ absl::Status ServeBulk(size_t bytes, const Announce& announce) {
   return bulk.payload.CheckAll();
 }
 
-// Echoes at intervals. A slow echo also counts for those that would have been
-// sent during it, or one long stall would vanish among many quick samples.
-absl::Status Probe(const Setting& setting, EchoClient& client,
+// A slow echo also counts for those that would have been sent during it, or one
+// long stall would vanish among many quick samples.
+void RecordProbe(absl::Duration wait, Timings& timings) {
+  do {
+    timings.Add(wait);
+    wait -= kProbeInterval;
+  } while (wait > absl::ZeroDuration());
+}
+
+// Blocking echoes come at intervals, from a third busy thread. Those from
+// callbacks follow on each other, and need no thread of their own.
+absl::Status Probe(const Setting& setting, Form form, EchoClient& client,
                    Timings& timings) {
   const Stopwatch turn;
+  const absl::Duration length = setting.Scaled(kBulkTurn, 10);
+  if (form == Form::kCallbacks) {
+    absl::Duration last_answer;
+    const auto record = [&] {
+      const absl::Duration now = turn.Elapsed();
+      RecordProbe(now - std::exchange(last_answer, now), timings);
+      return now < length;
+    };
+    return client.EchoFromCallbacks(record).get();
+  }
   do {
     absl::SleepFor(kProbeInterval);
     const Stopwatch stopwatch;
     TPL_RETURN_IF_ERROR(client.Echo());
-    absl::Duration wait = stopwatch.Elapsed();
-    do {
-      timings.Add(wait);
-      wait -= kProbeInterval;
-    } while (wait > absl::ZeroDuration());
-  } while (turn.Elapsed() < setting.Scaled(kBulkTurn, 10));
+    RecordProbe(stopwatch.Elapsed(), timings);
+  } while (turn.Elapsed() < length);
   return absl::OkStatus();
 }
 
@@ -127,7 +142,7 @@ class AddedDelay {
   Timings added_;
 };
 
-absl::Status ReportDelay(const Setting& setting, size_t bytes,
+absl::Status ReportDelay(const Setting& setting, Form form, size_t bytes,
                          const std::string& url, Report& report) {
   BulkEnd bulk(bytes);
   bulk.payload.Fill();
@@ -136,34 +151,31 @@ absl::Status ReportDelay(const Setting& setting, size_t bytes,
   TPL_ASSIGN_OR_RETURN(tpl::Pipe small, setting.Connect(context, url));
   EchoClient client(std::move(small));
   AddedDelay median(0.5, 0.5);
-  AddedDelay tail(0.99, 0.99);
-  // The mark is on this, since a noisy tail in the baseline would hide a delay.
+  // Less the median, since a noisy tail in the baseline would hide a delay.
   AddedDelay tail_over_median(0.99, 0.5);
   absl::Duration streaming;
   for (int turn = 0; turn < setting.Turns(kBulkTurns); ++turn) {
     Timings alone;
     Timings beside;
-    TPL_RETURN_IF_ERROR(Probe(setting, client, alone));
+    TPL_RETURN_IF_ERROR(Probe(setting, form, client, alone));
     const Stopwatch stopwatch;
     bulk.keeps_sending = true;
     std::future<absl::Status> stream = StartBulk(SendBulk, bulk);
-    absl::Status status = Probe(setting, client, beside);
+    absl::Status status = Probe(setting, form, client, beside);
     bulk.keeps_sending = false;
     status.Update(stream.get());
     TPL_RETURN_IF_ERROR(status);
     streaming += stopwatch.Elapsed();
     median.AddTurn(beside, alone);
-    tail.AddTurn(beside, alone);
     tail_over_median.AddTurn(beside, alone);
   }
   // The rate shows whether quick echoes were bought by starving the stream.
   const std::string what = absl::StrFormat(
-      "%s (%s, %s), ", FormatSize(bytes), ChannelsOf(bulk.pipe),
+      "%s, %s (%s, %s), ", NameOf(form), FormatSize(bytes),
+      ChannelsOf(bulk.pipe),
       FormatRate(BytesPerSecond(bulk.sent_messages * bytes, streaming)));
   report.Print(median.ToRow(what + "median", {}));
-  report.Print(tail.ToRow(what + "p99", {}));
-  report.Print(
-      tail_over_median.ToRow(what + "p99 less median", Mark::AtMost(1)));
+  report.Print(tail_over_median.ToRow(what + "p99", Mark::AtMost(1)));
   return bulk.pipe.Close();
 }
 
@@ -175,9 +187,11 @@ absl::Status MeasureBesideBulk(const Setting& setting, Report& report) {
     const auto serve = [bytes](const Announce& announce) {
       return ServeBulk(bytes, announce);
     };
-    TPL_ASSIGN_OR_RETURN(PeerProcess server, PeerProcess::Start(serve));
-    TPL_RETURN_IF_ERROR(
-        server.Join(ReportDelay(setting, bytes, server.url(), report)));
+    for (const Form form : {Form::kCallbacks, Form::kBlocking}) {
+      TPL_ASSIGN_OR_RETURN(PeerProcess server, PeerProcess::Start(serve));
+      TPL_RETURN_IF_ERROR(
+          server.Join(ReportDelay(setting, form, bytes, server.url(), report)));
+    }
   }
   return absl::OkStatus();
 }

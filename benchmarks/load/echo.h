@@ -15,6 +15,10 @@ namespace programs {
 
 enum class Form { kBlocking, kCallbacks };
 
+inline const char* NameOf(Form form) {
+  return form == Form::kBlocking ? "blocking" : "callbacks";
+}
+
 // A message of one word.
 struct WordMessage {
   WordMessage() = default;

@@ -26,10 +26,6 @@ constexpr int kIdlePipes = 1000;
 // Longer than ContextOptions::spin, so the last turn's threads are asleep.
 constexpr absl::Duration kPauseBetweenTurns = absl::Milliseconds(3);
 
-const char* NameOf(Form form) {
-  return form == Form::kBlocking ? "blocking" : "callbacks";
-}
-
 // The client of an EchoService, on a context of its own.
 class TimedClient {
  public:

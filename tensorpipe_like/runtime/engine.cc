@@ -74,13 +74,23 @@ void Engine::unlock() {
 }
 
 Time Engine::SoloSpinEnd(const PollerWatch* poller, Time now) {
-  if (!LoopIsFree() || !(manual_ || standby_.active()) ||
-      crowding_.Advice(now) != Wait::kSpin || loop_.overdue(now) ||
+  if (!LoopIsFree()) return {};
+  if (!manual_ && !standby_.active()) {
+    if (urgent_async_calls_ == 0) standby_.NoteRivalry(now);
+    return {};
+  }
+  if (crowding_.Advice(now) != Wait::kSpin || loop_.overdue(now) ||
       !loop_.LendTo(poller)) {
     return {};
   }
   standby_.NoteVisit();
   return now + kSoloSpin;
+}
+
+void Engine::EndSoloSpin() {
+  if (!loop_.needs_step() || urgent_async_calls_ > 0) return;
+  loop_.ExpectDelay();
+  loop_.Step();
 }
 
 void Engine::Visit() {

@@ -61,6 +61,10 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // nothing else is going on, and the owner will look again by itself.
   Time SoloSpinEnd(const PollerWatch* poller, Time now);
 
+  // After such a spin has met another frame than it expected, such as credit.
+  // Dealing with that takes less than waking the owner for it.
+  void EndSoloSpin();
+
   // Whether a caller may do a pipe's work and leave without waiting. If that
   // happens often it also does the loop's, and so keeps the owner on standby. A
   // manual context may have nobody but waiting callers to step it.

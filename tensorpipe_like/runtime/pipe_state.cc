@@ -75,12 +75,16 @@ bool PipeState::TryReceiveInto(Form form, const std::vector<Tensor>& targets,
   }
   const Time now = Clock::now();
   const Time end = engine().SoloSpinEnd(session_.poller(), now);
+  if (now >= end) return false;
   int tries = 0;
-  return now < end && session_.TryReceive(expected, receipt, [&] {
+  const auto keep_trying = [&] {
     if (!session_.costly_calls() && ++tries % kTriesPerClockRead != 0)
       return true;
     return !engine().contended() && Clock::now() < end;
-  });
+  };
+  if (session_.TryReceive(expected, receipt, keep_trying)) return true;
+  engine().EndSoloSpin();
+  return false;
 }
 
 void PipeState::SubmitAsync(protocol::SendRequest& request) {

@@ -27,7 +27,7 @@ class Standby {
   bool active() const { return active_; }
 
   // Whether it should stand by although no caller is there just now.
-  bool wanted() const { return nudged_in_vain_; }
+  bool wanted() const { return nudged_in_vain_ || in_the_way_; }
 
   // A caller does the loop's work.
   void NoteVisit() {
@@ -40,8 +40,15 @@ class Standby {
     driving_.store(driving, std::memory_order_relaxed);
   }
 
+  // A blocking caller finds the thread at work that it could do itself. One
+  // that is slowed by it may always find its message there, and so never drive.
+  void NoteRivalry(Time now) {
+    in_the_way_ = now - std::exchange(last_rivalry_, now) < kPrompt;
+  }
+
   // Says whether the thread must be woken.
   bool Nudge() {
+    in_the_way_ = false;
     Count(nudges_);
     if (brief_) return false;
     if (nudged_at_ == Time()) nudged_at_ = Clock::now();
@@ -51,11 +58,12 @@ class Standby {
   // The thread has had work that nobody else could do.
   void NoteCallbacks() {
     nudged_at_ = {};
-    nudged_in_vain_ = false;
+    nudged_in_vain_ = in_the_way_ = false;
   }
 
   void Begin() {
     active_ = true;
+    in_the_way_ = false;
     brief_ = std::exchange(nudged_in_vain_, false);
   }
 
@@ -105,6 +113,8 @@ class Standby {
   bool active_ = false;
   bool brief_ = false;
   bool nudged_in_vain_ = false;
+  bool in_the_way_ = false;
+  Time last_rivalry_;
   Time nudged_at_;  // The first since a visit, or zero.
   std::atomic<uint64_t> visits_ = 0;
   std::atomic<uint64_t> nudges_ = 0;

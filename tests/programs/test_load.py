@@ -10,7 +10,7 @@ ROWS = {
     "idle": (2, 2),
     "tail": (2, 2),
     "fairness": (6, 6),
-    "bulk": (6, 6),
+    "bulk": (8, 8),
     "oversubscribed": (4, 4),
     "overlap": (8, 4),
     "linear": (5, 5),
