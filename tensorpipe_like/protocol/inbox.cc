@@ -38,7 +38,7 @@ absl::StatusOr<Incoming*> Inbox::Add(const Frame& frame) {
   message.unfetched.clear();
   message.position = spare_.begin();
   queue_.splice(queue_.end(), spare_, message.position);
-  if (!message.committed) by_id_.emplace(message.id, &message);
+  if (!message.committed) Index(message);
   return &message;
 }
 
@@ -77,12 +77,22 @@ void Inbox::ReleaseCredit(uint64_t cost) {
 void Inbox::Claim(Incoming& message) {
   Dequeue(message);
   message.claimed = true;
-  by_id_.emplace(message.id, &message);
+  Index(message);
+}
+
+void Inbox::Index(Incoming& message) {
+  if (spare_entry_.empty()) {
+    by_id_.emplace(message.id, &message);
+    return;
+  }
+  spare_entry_.key() = message.id;
+  spare_entry_.mapped() = &message;
+  by_id_.insert(by_id_.end(), std::move(spare_entry_));
 }
 
 void Inbox::Remove(Incoming& message) {
   Dequeue(message);
-  if (!by_id_.empty()) by_id_.erase(message.id);
+  if (!by_id_.empty()) spare_entry_ = by_id_.extract(message.id);
   spare_.splice(spare_.begin(), held_, message.position);
   if (message.cost > message.kept) {
     kept_ += message.cost - std::exchange(message.kept, message.cost);

@@ -87,6 +87,7 @@ class Inbox {
   }
 
  private:
+  void Index(Incoming& message);
   void ReleaseCredit(uint64_t cost);
   void Free(std::list<Incoming>::iterator spare);
 
@@ -101,6 +102,7 @@ class Inbox {
   std::list<Incoming> held_;
   std::list<Incoming> spare_;
   std::map<uint64_t, Incoming*> by_id_;
+  decltype(by_id_)::node_type spare_entry_;
 };
 
 }  // namespace tensorpipe_like::protocol

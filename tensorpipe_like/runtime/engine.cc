@@ -67,7 +67,11 @@ Engine::Engine(const ContextOptions& options)
 
 void Engine::unlock() {
   if (loop_.needs_step()) {
-    driver_flag_ != nullptr ? driver_bell_.Ring() : NudgeOwner();
+    if (driver_flag_ != nullptr) {
+      driver_bell_.Ring();
+    } else if (!InCallback()) {
+      NudgeOwner();
+    }
   }
   retired_.Clear();
   mutex_.unlock();
