@@ -155,8 +155,9 @@ bool Engine::Await(const bool& flag, Time deadline, bool patient) {
     if (!flag && Clock::now() >= deadline) break;
   }
   // This thread has driven, or may have been woken to.
-  if (driver_flag_ == nullptr && !PassOnDriving() && urgent_async_calls_ > 0)
-    NudgeOwner();
+  if (driver_flag_ == nullptr && !PassOnDriving() && urgent_async_calls_ > 0) {
+    NudgeOwner(Standby::Work::kUnderWay);
+  }
   return flag;
 }
 

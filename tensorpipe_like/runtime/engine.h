@@ -118,8 +118,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void Visit();
 
   // Sees to it that the owner does the pending work, unless a caller does.
-  void NudgeOwner() {
-    if (standby_.Nudge()) owner_bell_.Ring();
+  void NudgeOwner(Standby::Work work = Standby::Work::kNew) {
+    if (standby_.Nudge(work)) owner_bell_.Ring();
   }
 
   // Steps the loop once, and unless `done` then holds, spins briefly or sleeps.

@@ -23,17 +23,23 @@ namespace tensorpipe_like::runtime {
 // All but Nap() need the context's lock.
 class Standby {
  public:
+  // What a caller leaves behind. Transfers that are under way can wait longer
+  // than new work, and lose more to a thread that keeps looking.
+  enum class Work { kNone, kUnderWay, kNew };
+
   // Whether the thread will look again by itself.
   bool active() const { return active_; }
 
   // Whether it should stand by although no caller is there just now.
-  bool wanted() const { return nudged_in_vain_ || in_the_way_; }
+  bool wanted() const { return nudged_in_vain_ != Work::kNone || in_the_way_; }
 
   // A caller does the loop's work.
   void NoteVisit() {
     Count(visits_);
     if (nudged_at_ == Time()) return;
-    nudged_in_vain_ = Clock::now() - std::exchange(nudged_at_, {}) < kPrompt;
+    const bool prompt = Clock::now() - std::exchange(nudged_at_, {}) < kPrompt;
+    nudged_in_vain_ =
+        prompt ? std::max(nudged_in_vain_, nudged_for_) : Work::kNone;
   }
   void NoteDriving(bool driving) {
     driving ? NoteVisit() : Count(visits_);
@@ -47,46 +53,54 @@ class Standby {
   }
 
   // Says whether the thread must be woken.
-  bool Nudge() {
+  bool Nudge(Work work) {
     in_the_way_ = false;
-    Count(nudges_);
-    if (brief_) return false;
+    if (work == naps_for_) Count(nudges_);
+    if (work <= naps_for_) return false;
     if (nudged_at_ == Time()) nudged_at_ = Clock::now();
+    nudged_for_ = work;
     return true;
   }
 
   // The thread has had work that nobody else could do.
   void NoteCallbacks() {
     nudged_at_ = {};
-    nudged_in_vain_ = in_the_way_ = false;
+    nudged_in_vain_ = Work::kNone;
+    in_the_way_ = false;
   }
 
   void Begin() {
     active_ = true;
     in_the_way_ = false;
-    brief_ = std::exchange(nudged_in_vain_, false);
+    naps_for_ = std::exchange(nudged_in_vain_, Work::kNone);
   }
 
   // Returns once callers have stopped coming, or with true if `bell` rings.
   bool Nap(const Bell& bell) const {
-    return brief_ ? NapBriefly(bell) : NapLongerAndLonger(bell);
+    if (naps_for_ == Work::kNone) return NapLongerAndLonger(bell);
+    return NapBriefly(
+        bell, naps_for_ == Work::kNew ? kNapForNewWork : kNapForTransfers);
   }
 
-  void End() { active_ = brief_ = false; }
+  void End() {
+    active_ = false;
+    naps_for_ = Work::kNone;
+  }
 
  private:
   static constexpr std::chrono::microseconds kPrompt{100};
-  static constexpr std::chrono::microseconds kBriefNap{250};
+  static constexpr std::chrono::microseconds kNapForNewWork{250};
+  static constexpr std::chrono::microseconds kNapForTransfers{1000};
   static constexpr std::chrono::microseconds kFirstLongNap{2000};
   static constexpr std::chrono::microseconds kLongestNap{8000};
 
-  // Also ends once the callers leave no more work behind.
-  bool NapBriefly(const Bell& bell) const {
+  // Also ends once the callers leave no more such work behind.
+  bool NapBriefly(const Bell& bell, std::chrono::microseconds nap) const {
     while (true) {
       const uint64_t nudges = Read(nudges_);
-      for (int i = 0; i < kFirstLongNap / kBriefNap; ++i) {
+      for (int i = 0; i < kFirstLongNap / nap; ++i) {
         const uint64_t visits = Read(visits_);
-        if (bell.Sleep(Clock::now() + kBriefNap)) return true;
+        if (bell.Sleep(Clock::now() + nap)) return true;
         if (Read(visits_) == visits && !Read(driving_)) return false;
       }
       if (Read(nudges_) == nudges) return false;
@@ -111,8 +125,9 @@ class Standby {
   }
 
   bool active_ = false;
-  bool brief_ = false;
-  bool nudged_in_vain_ = false;
+  Work naps_for_ = Work::kNone;
+  Work nudged_for_ = Work::kNone;
+  Work nudged_in_vain_ = Work::kNone;
   bool in_the_way_ = false;
   Time last_rivalry_;
   Time nudged_at_;  // The first since a visit, or zero.
