@@ -17,9 +17,17 @@ function(tpl_add_program_test name cases)
 endfunction()
 
 foreach(subject checkpoint_sync command_line compare credentials damaged_files load
-                ping_pong rpc_server tpl yardstick)
+                ping_pong rpc_server tpl trainer yardstick)
   tpl_add_program_test(programs_${subject} test_${subject})
 endforeach()
+
+tpl_add_test(trainer_network_test
+  SOURCES trainer_network_test.cc LIBRARIES tpl_trainer_arithmetic)
+
+# Apart, so that a skip shows.
+tpl_add_program_test(programs_trainer_namespaces test_trainer_namespaces)
+set_tests_properties(programs_trainer_namespaces PROPERTIES
+  SKIP_REGULAR_EXPRESSION "cannot make network namespaces.*OK \\(skipped")
 
 if(OpenCL_FOUND)
   tpl_add_program_test(programs_opencl_device test_opencl_device)

@@ -7,7 +7,7 @@ from harness import FAILURE, LOOPBACK, USAGE, ProgramTest
 
 COMMANDS = [
     *("tpl", "tpl info", "tpl serve", "tpl ping", "tpl bench"),
-    *("ping_pong", "rpc_server", "checkpoint_sync", "yardstick"),
+    *("ping_pong", "rpc_server", "checkpoint_sync", "trainer", "yardstick", "load"),
 ]
 
 # A command line, and what its error says.
@@ -43,6 +43,14 @@ WRONG_USAGE = {
     "checkpoint_sync in": "OUTPUT is missing",
     f"checkpoint_sync --connect {LOOPBACK}": "INPUT is missing",
     f"checkpoint_sync --listen {LOOPBACK} in out": 'unexpected argument "out"',
+    "trainer --steps 0": '--steps: "0" is not a whole number',
+    "trainer --workers 65": "--workers: the limit is 64",
+    "trainer --batches 1025": "--batches: the limit is 1024",
+    "trainer --width 65537": "--width: the limit is 65536",
+    "trainer --name a": "--name is for a worker",
+    "trainer --alone --workers 2": "--alone has no use for --workers",
+    f"trainer --alone --listen {LOOPBACK}": "--alone has no peer",
+    f"trainer --connect {LOOPBACK} --steps 9": "--steps is for the server",
     "yardstick local echo 8": "TENSORS is missing",
     "yardstick far echo 8 1": "ROUTE must be local or tcp",
     "yardstick local shout 8 1": "WORKLOAD must be echo or stream",
