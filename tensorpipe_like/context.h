@@ -51,7 +51,7 @@ class Context {
   // A URL is one of:
   //   tcp://HOST:PORT   a name, an IPv4 address or an [IPv6] address. Port 0
   //                     takes a free one. On one host the pipe moves to shm.
-  //   tcp://%NAME:PORT  the address of this host's network interface NAME.
+  //   tcp://%NAME:PORT  for listening: the address of network interface NAME.
   //   shm://NAME        seen within this network namespace. Listening on an
   //                     empty name takes a free one.
   //   shm:///PATH       a socket file, which containers can share.

@@ -27,7 +27,6 @@ void Job::Join(const std::string& worker, const std::string& remark) {
   const bool is_new = ++workers_[worker].joins == 1;
   absl::PrintF("%s %s at step %d: %s\n", worker, is_new ? "joined" : "rejoined",
                model_.steps(), remark);
-  ++joins_;
   worker_joined_.notify_all();
 }
 
@@ -38,7 +37,8 @@ void Job::Leave(const std::string& worker, const std::string& remark) {
 
 absl::StatusOr<Task> Job::Assign() {
   std::unique_lock lock(mutex_);
-  worker_joined_.wait(lock, over(), [this] { return joins_ >= plan_.workers; });
+  worker_joined_.wait(lock, over(),
+                      [this] { return std::ssize(workers_) >= plan_.workers; });
   if (over_.stop_requested()) return absl::CancelledError("the job is over");
 
   absl::StatusOr<Values> parameters = model_.Parameters();

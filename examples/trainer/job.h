@@ -76,7 +76,6 @@ class Job {
   Model model_;
   absl::Status status_;
   std::map<std::string, Record> workers_;
-  int joins_ = 0;
   std::vector<Values> gradients_;  // This step's. Empty ones are still to come.
   int next_index_ = 0;
 };

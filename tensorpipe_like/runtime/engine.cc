@@ -347,6 +347,8 @@ absl::StatusOr<int> Engine::Poll(absl::Duration timeout) {
   }
   int count = RunCallbacks();
   while (stopped_ && !due_.empty()) count += RunCallbacks();
+  // Sends what the callbacks have gathered.
+  if (!stopped_ && driver_flag_ == nullptr && loop_.needs_step()) loop_.Step();
   LeaveOwnership();
   if (stopped_ && count == 0) return ContextClosedError();
   mutex_.LetOthersIn();  // The caller may be polling without a pause.

@@ -37,13 +37,21 @@ absl::Status Entrance::Open(const Plan& plan) {
     if (!absl::IsUnavailable(bound.status())) break;
   }
   TPL_RETURN_IF_ERROR(bound.status());
-  for (const std::string& address :
-       plan.transport.backend->AddressesForPeers(*bound)) {
+  const Transport& backend = *plan.transport.backend;
+  const std::vector<std::string> for_peers = backend.AddressesForPeers(*bound);
+  if (for_peers.empty()) {
+    return absl::InternalError("the transport gives no address for peers");
+  }
+  for (const std::string& address : for_peers) {
     urls_.push_back(absl::StrCat(plan.transport.name, "://", address));
   }
-  if (urls_.empty())
-    return absl::InternalError("the transport gives no address for peers");
   WarnOfLoopbackName(plan, *bound);
+  if (!backend.IsLocal(*bound) && backend.IsLocal(for_peers.front())) {
+    plan.loop.Log(
+        LogLevel::kWarning,
+        absl::StrCat("no address that other hosts could use was found for ",
+                     *bound, ", so the listener's URL is ", urls_.front()));
+  }
   if (!plan.transport.status.ok()) {
     refused_.push_back({plan.transport.name, MessageOf(plan.transport.status)});
   }

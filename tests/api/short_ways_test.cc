@@ -121,6 +121,17 @@ TEST_P(ShortWays, AManualContextKeepsNoBurstBack) {
   ExpectBurstToArrive(link.client, link.server);
 }
 
+TEST_P(ShortWays, APollSendsTheBurstOfItsCallback) {
+  constexpr int kBurst = 50;
+  Link link(NewContext({.progress = Progress::kManual}));
+  ASSERT_OK(link.Connect(kAnyTcpUrl, {{GetParam()}}));
+  link.client.AsyncSend({}, {}, [&](const absl::Status&) {
+    for (int i = 1; i < kBurst; ++i) link.client.AsyncSend({});
+  });
+  ASSERT_EQ(OrDie(link.client_context.Poll(absl::InfiniteDuration())), 1);
+  for (int i = 0; i < kBurst; ++i) ASSERT_OK(link.server.Receive());
+}
+
 TEST_P(ShortWays, AManualContextThatOnlyWaitsStillServesItsOtherPipes) {
   Link link(NewContext({.progress = Progress::kManual}));
   ASSERT_OK(link.Connect(kAnyTcpUrl, {{GetParam()}}));

@@ -37,14 +37,21 @@ void AddInterfaces() {
       " ip route add default via 192.0.2.254");
 }
 
-bool HasIpv6() { return std::ifstream("/proc/net/if_inet6").is_open(); }
+bool HasIpv6() { return std::ifstream("/proc/net/if_inet6").peek() != EOF; }
 
 // For this thread, and those that it starts.
-void UseHostsFile(const std::string& path, const std::string& lines) {
-  std::ofstream(path) << lines;
+void UseHostsFile(const TemporaryFolder& folder, const std::string& lines) {
+  std::ofstream(folder / "hosts") << lines;
+  std::ofstream(folder / "nsswitch") << "hosts: files\n";
   ASSERT_EQ(unshare(CLONE_NEWNS), 0);
   ASSERT_EQ(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), 0);
-  ASSERT_EQ(mount(path.c_str(), "/etc/hosts", nullptr, MS_BIND, nullptr), 0);
+  ASSERT_EQ(mount((folder / "hosts").c_str(), "/etc/hosts", nullptr, MS_BIND,
+                  nullptr),
+            0);
+  // Where these exist, a daemon may answer in the file's place.
+  mount((folder / "nsswitch").c_str(), "/etc/nsswitch.conf", nullptr, MS_BIND,
+        nullptr);
+  mount("none", "/run/nscd", "tmpfs", 0, nullptr);
 }
 
 TEST(Addresses, AWildcardListenerReportsThoseOfItsHostWithTheBestFirst) {
@@ -59,6 +66,11 @@ TEST(Addresses, AWildcardListenerReportsThoseOfItsHostWithTheBestFirst) {
     SandboxShell("ip address add 2001:db8::1/64 dev uplink nodad");
     EXPECT_EQ(UrlsOf("tcp://0.0.0.0:7000"), expected);
     expected.insert(expected.begin() + 1, "tcp://[2001:db8::1]:7000");
+    EXPECT_EQ(UrlsOf("tcp://[::]:7000"), expected);
+    SandboxShell(
+        "ip address delete 192.0.2.1/24 dev uplink &&"
+        " ip -6 route add default via 2001:db8::fe");
+    expected.erase(expected.begin());
     EXPECT_EQ(UrlsOf("tcp://[::]:7000"), expected);
   });
 }
@@ -100,13 +112,15 @@ TEST(Addresses, AnInterfaceCanBeNamed) {
 TEST(Addresses, ANameThatResolvesBadlyIsExplained) {
   InSandbox([] {
     const TemporaryFolder folder;
-    UseHostsFile(folder / "hosts",
+    UseHostsFile(folder,
                  "127.0.0.1 localhost\n127.0.1.1 debian\nfe80::1 on-link\n");
     LogBook log;
     const Context context = OrDie(Context::Create({.log_sink = log.sink()}));
     const Listener listener = OrDie(context.Listen("tcp://debian:7000"));
     EXPECT_EQ(listener.url(), "tcp://127.0.1.1:7000");
     log.Await("only this host can reach");
+    EXPECT_OK(context.Listen("tcp://0.0.0.0:0", {.insecure = true}));
+    log.Await("no address that other hosts could use");
     EXPECT_CONTAINS(context.Connect("tcp://debian:7001").status(),
                     "127.0.1.1:7001");
 

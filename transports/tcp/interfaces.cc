@@ -1,38 +1,40 @@
 #include "transports/tcp/interfaces.h"
 
-#include <fcntl.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netinet/in.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <fstream>
 #include <map>
 #include <memory>
+#include <set>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "tensorpipe_like/text.h"
-#include "tensorpipe_like/unique_fd.h"
 
 namespace tensorpipe_like::tcp {
 namespace {
 
-// The start of the IPv4 routing table, where its default routes stand.
-std::string ReadRoutes() {
-  const UniqueFd file(
-      open("/proc/thread-self/net/route", O_RDONLY | O_CLOEXEC));
-  std::array<char, 4096> text;
-  const ssize_t size = read(file.get(), text.data(), text.size());
-  return {text.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))};
-}
-
-bool HasDefaultRoute(const std::string& routes, const char* interface) {
-  return routes.find(absl::StrCat("\n", interface, "\t00000000\t")) !=
-         std::string::npos;
+// The interfaces of the default routes, of either IP version.
+std::set<std::string> FindUplinks() {
+  std::set<std::string> uplinks;
+  std::string line;
+  for (std::ifstream table("/proc/thread-self/net/route");
+       getline(table, line);) {
+    const size_t name_end = line.find('\t');
+    if (line.find("\t00000000\t") == name_end)
+      uplinks.insert(line.substr(0, name_end));
+  }
+  const std::string everywhere = std::string(32, '0') + " 00 ";
+  for (std::ifstream table("/proc/thread-self/net/ipv6_route");
+       getline(table, line);) {
+    if (line.starts_with(everywhere))
+      uplinks.insert(line.substr(line.rfind(' ') + 1));
+  }
+  return uplinks;
 }
 
 }  // namespace
@@ -41,7 +43,7 @@ absl::StatusOr<std::vector<InterfaceAddress>> ListInterfaceAddresses() {
   ifaddrs* found = nullptr;
   if (getifaddrs(&found) != 0) return ErrnoError(errno, "getifaddrs");
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(found, &freeifaddrs);
-  const std::string routes = ReadRoutes();
+  const std::set<std::string> uplinks = FindUplinks();
 
   using Drawbacks = std::array<bool, 5>;  // The gravest first.
   std::multimap<Drawbacks, InterfaceAddress> ranked;
@@ -55,8 +57,7 @@ absl::StatusOr<std::vector<InterfaceAddress>> ListInterfaceAddresses() {
     if (is_v6 && address.IsLinkLocal()) continue;
     const Drawbacks drawbacks = {address.IsLoopback(), address.IsLinkLocal(),
                                  (each->ifa_flags & IFF_RUNNING) == 0,
-                                 !HasDefaultRoute(routes, each->ifa_name),
-                                 is_v6};
+                                 !uplinks.contains(each->ifa_name), is_v6};
     ranked.emplace(drawbacks, InterfaceAddress{each->ifa_name, address});
   }
   std::vector<InterfaceAddress> addresses;

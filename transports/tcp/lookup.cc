@@ -66,16 +66,16 @@ absl::StatusOr<std::vector<std::string>> LookUp(std::string_view address) {
 std::vector<std::string> ReachableAddresses(const std::string& bound) {
   const bool takes_v6 = bound.starts_with("[::]:");
   if (!takes_v6 && !bound.starts_with("0.0.0.0:")) return {bound};
-  const auto all = ListInterfaceAddresses();
-  if (!all.ok()) return {bound};
+  const auto all =
+      ListInterfaceAddresses().value_or(std::vector<InterfaceAddress>());
   std::vector<std::string> addresses;
-  for (const InterfaceAddress& each : *all) {
+  for (const InterfaceAddress& each : all) {
     if (each.address.IsLoopback() && !addresses.empty()) break;
     if (takes_v6 || each.address.storage.ss_family == AF_INET) {
       AddOnce(WithPortOf(bound, each.address), addresses);
     }
   }
-  if (addresses.empty()) return {bound};
+  if (addresses.empty()) return {"127.0.0.1" + bound.substr(bound.rfind(':'))};
   return addresses;
 }
 

@@ -89,6 +89,11 @@ class TcpConnection final : public Connection {
     if (getsockopt(socket_.get(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0) {
       return {};
     }
+    if (info.tcpi_state == TCP_SYN_SENT &&
+        traits_.peer_address.starts_with("169.254.")) {
+      return "packets go unanswered: the address is link-local, so only its "
+             "own link reaches it";
+    }
     if (info.tcpi_state == TCP_SYN_SENT || info.tcpi_retransmits > 0) {
       return "packets go unanswered: the host is down, the link or a firewall "
              "drops them, or the listener's queue is full";
