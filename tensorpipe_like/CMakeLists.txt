@@ -2,12 +2,14 @@ add_library(tensorpipe_like
   cause.cc
   device_type.cc
   pipe_info.cc
+  protocol/contest.cc
   protocol/descriptor_codec.cc
   protocol/device_copier.cc
   protocol/direction.cc
   protocol/fetch_plan.cc
   protocol/frame_reader.cc
   protocol/frame_writer.cc
+  protocol/grants.cc
   protocol/greeter.cc
   protocol/guarded_loop.cc
   protocol/hello.cc
@@ -43,6 +45,7 @@ add_library(tensorpipe_like
   runtime/pipe_calls.cc
   runtime/pipe_state.cc
   runtime/registry.cc
+  runtime/side_doors.cc
   runtime/thread.cc
   runtime/url.cc
   runtime/worker_pool.cc
@@ -70,10 +73,15 @@ add_library(tensorpipe_like
   ../channels/common/loan_lanes.cc
   ../channels/common/mapped_lanes.cc
   ../channels/common/pull_lanes.cc
+  ../channels/common/side_lane.cc
   ../channels/common/slot_lanes.cc
   ../channels/cpu/basic/basic_channel.cc
   ../channels/cpu/cma/cma_channel.cc
   ../channels/cpu/mapped/mapped_channel.cc
+  ../channels/cpu/striped/stripe.cc
+  ../channels/cpu/striped/stripe_board.cc
+  ../channels/cpu/striped/striped_channel.cc
+  ../channels/cpu/ucx/ucx_channel.cc
   ../channels/cpu/xth/xth_channel.cc
   ../channels/cuda/cuda_ipc/cuda_ipc_channel.cc
   ../channels/cuda/cuda_ipc_mapped/cuda_ipc_mapped_channel.cc
@@ -122,6 +130,22 @@ if(TPL_HAVE_CUDA)
   target_sources(tensorpipe_like PRIVATE $<TARGET_OBJECTS:tpl_kernel_image>)
 else()
   target_sources(tensorpipe_like PRIVATE cuda/cuda_left_out.cc)
+endif()
+
+include(../third_party/ucx.cmake)
+if(TPL_HAVE_UCX)
+  target_sources(tensorpipe_like PRIVATE
+    ../channels/cpu/ucx/ucx_lanes.cc
+    ../channels/cpu/ucx/ucx_library.cc
+    ../channels/cpu/ucx/ucx_memory.cc
+    ../channels/cpu/ucx/ucx_mover.cc
+    ../channels/cpu/ucx/ucx_worker.cc)
+  target_link_libraries(tensorpipe_like PRIVATE $<BUILD_INTERFACE:tpl_ucx_headers>)
+  if(TPL_HAVE_CUDA)
+    target_compile_definitions(tensorpipe_like PRIVATE TPL_HAVE_CUDA)
+  endif()
+else()
+  target_sources(tensorpipe_like PRIVATE ../channels/cpu/ucx/ucx_left_out.cc)
 endif()
 
 add_subdirectory(compat)

@@ -12,8 +12,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <string_view>
 
+#include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tensorpipe_like/device.h"
@@ -69,8 +71,31 @@ class LaneHost {
   virtual absl::StatusOr<UniqueFd> TakeFd(uint64_t ticket) = 0;
   virtual absl::StatusOr<UniqueFd> TakeOwnFd(uint64_t ticket) = 0;
 
+  // Further connections to the peer, through the pipe's listener while that is
+  // open. They are authenticated and encrypted as the pipe's own is. The end
+  // that invites sends the ticket in a note, and the other dials with it,
+  // without a timeout. Each gets its callback once, unless it destroys the
+  // watch. The end that invites must write nothing before it hears that the
+  // other has the connection.
+  enum class Reach { kNone, kInvites, kDials };
+  virtual Reach reach() const { return Reach::kNone; }
+
+  using OnConnection =
+      absl::AnyInvocable<void(absl::StatusOr<std::unique_ptr<Connection>>)>;
+  struct Invitation {
+    std::string ticket;
+    std::unique_ptr<Watch> watch;
+  };
+  virtual absl::StatusOr<Invitation> Invite(OnConnection /*callback*/) {
+    return absl::UnimplementedError("the pipe has no further connections");
+  }
+  virtual absl::StatusOr<std::unique_ptr<Watch>> Dial(
+      std::string_view /*ticket*/, OnConnection /*callback*/) {
+    return absl::UnimplementedError("the pipe has no further connections");
+  }
+
   // For the receiving end: the lane has been tried, and works. `remark` is
-  // shown by Pipe::Describe().
+  // shown by Pipe::Describe(). One more call may change it.
   virtual void Ready(std::string_view remark) = 0;
 
   // The lane does not work, or no longer does. The pipe cancels its transfers
@@ -152,6 +177,15 @@ struct ChannelTraits {
 
   // Whether it takes only tensors that the sender has in a SharedBlock.
   bool needs_shared_block = false;
+
+  // Whether it does no more than put the bytes on the pipe's own connection.
+  // The pipe may then do so itself, with the descriptor, to save a round trip.
+  bool rides_on_pipe = false;
+
+  // Whether it pays on some links only. It then takes whole messages, from
+  // `min_bytes` in all, and only while they are timed to be faster with it than
+  // with the next usable channel.
+  bool must_be_faster = false;
 };
 
 class Channel {

@@ -2,8 +2,10 @@
 #ifndef TENSORPIPE_LIKE_EVENT_LOOP_H_
 #define TENSORPIPE_LIKE_EVENT_LOOP_H_
 
+#include <functional>
 #include <memory>
 #include <string_view>
+#include <thread>
 #include <type_traits>
 #include <utility>
 
@@ -106,6 +108,17 @@ class EventLoop {
   // Drops `object` on a helper thread, for destructors that may block. It does
   // not throw: without memory or a thread, the object is dropped on the loop.
   virtual void Dispose(std::shared_ptr<void> object) = 0;
+
+  // For work that goes on and on. The thread takes none of the program's
+  // signals. `name` is a literal of up to 15 characters, and `body` must not
+  // throw. Join it off the loop, as in the destructor of what Dispose() gets.
+  virtual absl::StatusOr<std::thread> StartThread(
+      const char* /*name*/, const std::function<void()>& /*body*/) {
+    return absl::UnimplementedError("the loop starts no threads");
+  }
+
+  // A steady clock, from any starting point.
+  virtual absl::Duration Now() const { return absl::ZeroDuration(); }
 
   virtual void Log(LogLevel level, std::string_view line) = 0;
 

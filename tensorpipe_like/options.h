@@ -49,6 +49,13 @@ enum class LogLevel {
 // that may meet one must own what it uses.
 using LogSink = std::function<void(LogLevel level, std::string_view line)>;
 
+// Whether a context loads UCX, for the `ucx` channel. See docs/rdma.md.
+enum class Ucx {
+  kOff,
+  kOn,           // Pipes with credentials refuse it, since it does not encrypt.
+  kUnencrypted,  // They take it all the same.
+};
+
 struct ContextOptions {
   // What peers call this context in their errors. Default: "HOST:PID".
   std::string name = {};
@@ -88,6 +95,15 @@ struct ContextOptions {
   std::optional<Credentials> credentials = {};
 
   Limits limits = {};
+
+  // The connections, each with a thread, over which the `striped` channel
+  // spreads a large message: from 1 to 64. A pipe takes the smaller of its two
+  // ends' numbers.
+  size_t stripes = 4;
+
+  // Default: the environment variable TPL_UCX (off, on or unencrypted), or else
+  // kOff.
+  std::optional<Ucx> ucx = {};
 };
 
 // Limits a pipe's paths. The names are those of transports ("tcp", "shm") and
@@ -103,7 +119,7 @@ struct PathPolicy {
   std::vector<std::string> forbid = {};
 
   // Channels that may be used with credentials although they would put tensors
-  // on a network unencrypted. None of the built-in channels would.
+  // on a network unencrypted. Of the built-in channels only "ucx" would.
   std::vector<std::string> allow_unencrypted = {};
 };
 

@@ -35,6 +35,13 @@ struct Limits {
 
   // While this many pipes wait for a listener's Accept(), connects are refused.
   size_t unaccepted_pipes = 16384;
+
+  // How much of messages over the sender's eager_bytes may be on its way to a
+  // pipe over TCP, or wait there, without having been fetched. A receive that
+  // is posted in advance allows that, and so does a link whose round trip is
+  // over 1 ms. It is exceeded by one message at most, and sends wait for it.
+  // With zero, each such message waits for its receive.
+  size_t ahead_bytes = size_t{16} << 20;
 };
 
 }  // namespace tensorpipe_like

@@ -42,6 +42,9 @@ struct ConnectionTraits {
   // encrypted.
   bool same_user = false;
 
+  // Whether Detach() works.
+  bool detachable = false;
+
   // Set by the library, which puts TLS around a transport's connection.
   PeerIdentity peer_identity = {};
   std::string cipher = {};
@@ -80,6 +83,13 @@ class Connection {
 
   // The pipe has been idle: give memory back.
   virtual void Trim() {}
+
+  // Takes the connection off the loop, and gives a descriptor of its own that
+  // poll() finds ready when Read() or Write() can go on. Afterwards only those
+  // two and the destructor are called, on any one thread at a time.
+  virtual absl::StatusOr<int> Detach() {
+    return absl::UnimplementedError("the transport needs the loop");
+  }
 
   // Sends a copy of `fd`. The peer gets it from TakeFd() with the ticket, which
   // the caller sends on the stream. Tickets are redeemed in order, or not at

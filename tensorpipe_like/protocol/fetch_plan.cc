@@ -27,6 +27,11 @@ absl::StatusOr<FetchPlan> PlanFetch(const Incoming& message,
   FetchPlan plan;
   auto transfer = plan.end();
   std::optional<Need> last_need;
+  size_t message_bytes = 0;
+  for (const uint32_t bulk_index : message.unfetched) {
+    message_bytes +=
+        request.PlacementOf(message.bulk_tensors[bulk_index]).memory.size;
+  }
   for (const uint32_t bulk_index : message.unfetched) {
     const uint32_t tensor = message.bulk_tensors[bulk_index];
     const Placement& target = request.PlacementOf(tensor);
@@ -36,9 +41,9 @@ absl::StatusOr<FetchPlan> PlanFetch(const Incoming& message,
         message.bulk_is_shared[bulk_index]};
     if (need != last_need) {
       last_need = need;
-      TPL_ASSIGN_OR_RETURN(
-          const uint64_t lane,
-          chooser.Choose(need.route, need.bytes, need.is_shared));
+      TPL_ASSIGN_OR_RETURN(const uint64_t lane,
+                           chooser.Choose(need.route, need.bytes, message_bytes,
+                                          need.is_shared));
       if (lane == LaneChooser::kStillTrying) return FetchPlan();
       transfer = std::find_if(
           plan.begin(), plan.end(),

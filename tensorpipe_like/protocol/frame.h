@@ -29,6 +29,7 @@ enum class FrameType : uint32_t {
   kWithdraw = 18,
   kSenderNote = 19,
   kLaneFailed = 20,
+  kWholeMessage = 21,
 
   // From a receiver.
   kCredit = 32,
@@ -39,6 +40,7 @@ enum class FrameType : uint32_t {
   kLaneVerdict = 37,
   kCloseLane = 38,
   kLanded = 39,
+  kGrant = 40,
 };
 
 // A frame is this header, a body that is parsed, and a payload that goes

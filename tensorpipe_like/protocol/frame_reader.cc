@@ -162,6 +162,7 @@ bool FrameReader::CheckHeader(const FrameHeader& header) {
 size_t FrameReader::MaxBody(FrameType type) const {
   switch (type) {
     case FrameType::kMessage:
+    case FrameType::kWholeMessage:
       return limits_.descriptor_bytes;
     case FrameType::kHello:
       return kMaxHelloBytes;

@@ -36,6 +36,12 @@ class Greeter final : private Poller {
     return watch_ == nullptr ? "" : stream_->connection->DescribeWait();
   }
 
+  // Whether all has been written, and nothing read beyond the last Hello.
+  bool between_frames() const {
+    return stream_->writer.idle() && stream_->writer.error().ok() &&
+           !stream_->reader.may_have_read_ahead();
+  }
+
   // Ends the greeter's work.
   std::unique_ptr<FrameStream> Release();
 

@@ -48,6 +48,11 @@ class GuardedLoop final : public EventLoop {
   void Dispose(std::shared_ptr<void> object) override {
     loop_.Dispose(std::move(object));
   }
+  absl::StatusOr<std::thread> StartThread(
+      const char* name, const std::function<void()>& body) override {
+    return loop_.StartThread(name, body);
+  }
+  absl::Duration Now() const override { return loop_.Now(); }
   void Log(LogLevel level, std::string_view line) override {
     loop_.Log(level, line);
   }

@@ -14,6 +14,20 @@ constexpr size_t kMaxSpareMessages = 128;
 // Memory is kept for reuse up to twice the window, or twice this.
 constexpr uint64_t kKeptAnyway = uint64_t{512} << 10;
 
+// Makes the bulk tensors the last inline ones, and gives their bytes.
+size_t InlineBulkTensors(DecodedMessage& message) {
+  size_t bytes = 0;
+  for (const uint32_t tensor : message.bulk_tensors) {
+    // One that is cut here fits no payload, and the sum cannot overflow.
+    bytes += std::min(message.descriptor.tensors[tensor].byte_size,
+                      kMaxPayloadBytes + 1);
+    message.inline_tensors.push_back(tensor);
+  }
+  message.bulk_tensors.clear();
+  message.inline_bytes += bytes;
+  return bytes;
+}
+
 }  // namespace
 
 absl::StatusOr<Incoming*> Inbox::Add(const Frame& frame) {
@@ -21,16 +35,24 @@ absl::StatusOr<Incoming*> Inbox::Add(const Frame& frame) {
   Incoming& message = spare_.front();
   TPL_RETURN_IF_ERROR(DecodeMessage(frame.body, message,
                                     link_.stream->reader.limits().tensors));
+  size_t ahead_bytes = 0;
+  if (!message.bulk_tensors.empty()) granter_.OnBulk(next_id_);
+  if (frame.type == FrameType::kWholeMessage) {
+    ahead_bytes = InlineBulkTensors(message);
+    TPL_RETURN_IF_ERROR(granter_.Charge(next_id_, ahead_bytes));
+  }
   if (message.inline_bytes != frame.payload_size) {
     return ProtocolError("a message's payload does not fit its descriptor");
   }
-  const uint64_t cost = CreditCost(frame.body.size(), frame.payload_size,
-                                   message.descriptor.tensors.size());
+  const uint64_t cost =
+      CreditCost(frame.body.size(), frame.payload_size - ahead_bytes,
+                 message.descriptor.tensors.size());
   if (!credit_.Charge(cost)) return ProtocolError("a message without credit");
 
   IncomingState& state = message;
   state = {.id = next_id_++,
            .cost = cost,
+           .ahead_bytes = ahead_bytes,
            .payload_arrived = frame.payload_size == 0,
            .committed = message.bulk_tensors.empty(),
            .lost = {}};
@@ -58,6 +80,7 @@ void Inbox::Dequeue(Incoming& message) {
   if (!std::exchange(message.queued, false)) return;
   held_.splice(held_.end(), queue_, message.position);
   ReleaseCredit(message.cost);
+  if (message.ahead_bytes > 0) granter_.Release(message.ahead_bytes);
 }
 
 void Inbox::CountPassed(const Frame& frame, size_t tensor_count) {
@@ -94,9 +117,8 @@ void Inbox::Remove(Incoming& message) {
   Dequeue(message);
   if (!by_id_.empty()) spare_entry_ = by_id_.extract(message.id);
   spare_.splice(spare_.begin(), held_, message.position);
-  if (message.cost > message.kept) {
-    kept_ += message.cost - std::exchange(message.kept, message.cost);
-  }
+  const uint64_t size = message.cost + message.ahead_bytes;
+  if (size > message.kept) kept_ += size - std::exchange(message.kept, size);
   if (kept_ / 2 > std::max(window_, kKeptAnyway)) {
     Free(spare_.begin());
   } else if (spare_.size() > kMaxSpareMessages) {

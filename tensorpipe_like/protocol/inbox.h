@@ -10,6 +10,7 @@
 #include "tensorpipe_like/protocol/byte_buffer.h"
 #include "tensorpipe_like/protocol/credit.h"
 #include "tensorpipe_like/protocol/descriptor_codec.h"
+#include "tensorpipe_like/protocol/grants.h"
 #include "tensorpipe_like/protocol/link.h"
 #include "tensorpipe_like/protocol/request.h"
 
@@ -19,6 +20,7 @@ namespace tensorpipe_like::protocol {
 struct IncomingState {
   uint64_t id = 0;
   uint64_t cost = 0;
+  size_t ahead_bytes = 0;  // Of the bulk tensors that came as inline ones.
   bool queued = true;
   bool payload_arrived = false;
   bool committed = false;  // From the start, if it has no bulk tensors.
@@ -26,6 +28,11 @@ struct IncomingState {
 
   bool claimed = false;  // An IncomingMessage stands for it.
   ReceiveRequest* receive = nullptr;
+
+  // If one lane carries all its bulk tensors: which, how much and since when.
+  uint64_t only_lane = 0;
+  size_t fetched_bytes = 0;
+  absl::Duration fetched_at = {};
 };
 
 // A message that has been announced, and not yet received or dropped.
@@ -45,10 +52,13 @@ struct Incoming : DecodedMessage, IncomingState {
 // Holds a session's incoming messages, and keeps their credit.
 class Inbox {
  public:
-  Inbox(Link& link, uint64_t credit_bytes)
-      : link_(link), credit_(credit_bytes), window_(credit_bytes) {}
+  Inbox(Link& link, uint64_t credit_bytes, Granter& granter)
+      : link_(link),
+        granter_(granter),
+        credit_(credit_bytes),
+        window_(credit_bytes) {}
 
-  // Decodes a kMessage frame to the back of the queue.
+  // Decodes a kMessage or kWholeMessage frame to the back of the queue.
   absl::StatusOr<Incoming*> Add(const Frame& frame);
 
   // Counts a message that was received without coming here. The queue is empty,
@@ -59,6 +69,7 @@ class Inbox {
   Incoming* front() { return queue_.empty() ? nullptr : &queue_.front(); }
 
   bool HasQueued() const { return !queue_.empty(); }
+  size_t queued() const { return queue_.size(); }
 
   // How many have been given to no receive.
   size_t unreceived() const;
@@ -92,6 +103,7 @@ class Inbox {
   void Free(std::list<Incoming>::iterator spare);
 
   Link& link_;
+  Granter& granter_;
   CreditLedger credit_;
   const uint64_t window_;
   uint64_t kept_ = 0;  // Over all three lists.

@@ -1,6 +1,7 @@
 #include "tensorpipe_like/protocol/lane_chooser.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "tensorpipe_like/status_macros.h"
@@ -21,12 +22,17 @@ bool LaneChooser::trying() const {
 }
 
 absl::StatusOr<uint64_t> LaneChooser::Choose(const Route& route, size_t bytes,
+                                             size_t message_bytes,
                                              bool is_shared) {
   if (!route.source.is_cpu()) TPL_RETURN_IF_ERROR(sources_.Admit(route.source));
   const absl::Span<Candidate> candidates = CandidatesFor(route);
   for (const bool by_size : {true, false}) {
     for (Candidate& candidate : candidates) {
-      if (by_size && bytes < candidate.traits.min_bytes) continue;
+      const bool suits = candidate.traits.must_be_faster
+                             ? message_bytes >= candidate.traits.min_bytes &&
+                                   candidate.contest.challengers_turn()
+                             : bytes >= candidate.traits.min_bytes;
+      if (by_size && !suits) continue;
       // In the last resort it is tried even so, to have its remark for the
       // error.
       const bool fits = is_shared || !candidate.traits.needs_shared_block;
@@ -40,9 +46,40 @@ absl::StatusOr<uint64_t> LaneChooser::Choose(const Route& route, size_t bytes,
   return verdicts_.NoPath(route);
 }
 
+std::optional<LaneChooser::OwnLane> LaneChooser::LaneOnThePipe() {
+  size_t taken_from = kMaxPayloadBytes + 1;
+  for (const Candidate& candidate : CandidatesFor(Route())) {
+    if (candidate.state == State::kRefused) continue;
+    if (candidate.traits.rides_on_pipe && candidate.state == State::kReady) {
+      return OwnLane{candidate.lane, taken_from - 1};
+    }
+    taken_from = std::min(taken_from, candidate.traits.min_bytes);
+    if (taken_from == 0) break;
+  }
+  return std::nullopt;
+}
+
+void LaneChooser::OnDelivered(uint64_t lane, size_t bytes,
+                              absl::Duration fetched_at) {
+  Candidate* const carrier = FindLive(lane);
+  if (carrier == nullptr) return;
+  carrier->has_delivered = true;
+  for (Candidate& candidate : CandidatesFor(carrier->route)) {
+    if (candidate.traits.must_be_faster && candidate.rank <= carrier->rank &&
+        bytes >= candidate.traits.min_bytes) {
+      candidate.contest.Record(&candidate == carrier, bytes, fetched_at,
+                               link_.loop.Now());
+    }
+  }
+}
+
 void LaneChooser::OnReady(uint64_t lane, const std::string& remark) {
   Candidate* candidate = FindLive(lane);
-  if (candidate == nullptr || candidate->state != State::kTrying) return;
+  if (candidate == nullptr ||
+      (candidate->state == State::kReady &&
+       std::exchange(candidate->remarked_again, true))) {
+    return;
+  }
   Decide(*candidate, State::kReady, remark);
 }
 
@@ -50,7 +87,10 @@ void LaneChooser::OnFailed(uint64_t lane, const std::string& reason) {
   Candidate* candidate = FindLive(lane);
   if (candidate == nullptr) return;
   if (candidate->state == State::kReady) {
-    link_.Log(LogLevel::kWarning,
+    // It is no fault if such a channel cannot get going on some link.
+    const bool is_routine =
+        candidate->traits.must_be_faster && !candidate->has_delivered;
+    link_.Log(is_routine ? LogLevel::kInfo : LogLevel::kWarning,
               absl::StrCat(candidate->channel->name,
                            " failed, and is no longer used: ", reason));
   }
@@ -100,6 +140,7 @@ LaneChooser::Candidate* LaneChooser::FindLive(uint64_t lane) {
 void LaneChooser::Try(Candidate& candidate) {
   candidate.lane = ++last_lane_;
   candidate.state = State::kTrying;
+  candidate.remarked_again = candidate.has_delivered = false;
   const absl::Status status =
       lanes_.Open(candidate.lane, *candidate.channel, candidate.route);
   if (!status.ok()) Decide(candidate, State::kRefused, MessageOf(status));

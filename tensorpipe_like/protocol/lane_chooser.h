@@ -3,12 +3,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "tensorpipe_like/channel.h"
+#include "tensorpipe_like/protocol/contest.h"
 #include "tensorpipe_like/protocol/lane_allowance.h"
 #include "tensorpipe_like/protocol/lane_set.h"
 #include "tensorpipe_like/protocol/link.h"
@@ -34,7 +36,14 @@ class LaneChooser {
   // The lane for a tensor, or kStillTrying until the next verdict. Channels are
   // tried one by one, as far as needed.
   absl::StatusOr<uint64_t> Choose(const Route& route, size_t bytes,
-                                  bool is_shared);
+                                  size_t message_bytes, bool is_shared);
+
+  // The lane that rides on the pipe, if CPU messages up to some size take it.
+  struct OwnLane {
+    uint64_t lane;
+    size_t most_bytes;
+  };
+  std::optional<OwnLane> LaneOnThePipe();
 
   // For a lane that Choose() has just given.
   const ChannelTraits& TraitsOf(uint64_t lane) {
@@ -43,6 +52,9 @@ class LaneChooser {
 
   void OnReady(uint64_t lane, const std::string& remark);
   void OnFailed(uint64_t lane, const std::string& reason);
+
+  // All of a message has come by one lane.
+  void OnDelivered(uint64_t lane, size_t bytes, absl::Duration fetched_at);
 
   // Closes the costly lanes. Not while they have transfers.
   void CloseIdleLanes();
@@ -57,6 +69,9 @@ class LaneChooser {
     ChannelTraits traits = {};
     State state = State::kUntried;
     uint64_t lane = 0;
+    bool remarked_again = false;
+    bool has_delivered = false;
+    Contest contest = {};  // If it must be faster.
   };
 
   absl::Span<Candidate> CandidatesFor(const Route& route);

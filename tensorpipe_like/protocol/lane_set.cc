@@ -74,6 +74,22 @@ class LaneSet::End final : public LaneHost {
     return set_.link_.stream->connection->TakeOwnFd(ticket);
   }
 
+  Reach reach() const override {
+    if (door() == nullptr) return Reach::kNone;
+    return door()->dials() ? Reach::kDials : Reach::kInvites;
+  }
+
+  absl::StatusOr<Invitation> Invite(OnConnection callback) override {
+    if (door() == nullptr) return LaneHost::Invite(nullptr);
+    return door()->Invite(set_.link_.loop, std::move(callback));
+  }
+
+  absl::StatusOr<std::unique_ptr<Watch>> Dial(std::string_view ticket,
+                                              OnConnection callback) override {
+    if (door() == nullptr) return LaneHost::Dial(ticket, nullptr);
+    return door()->Dial(set_.link_.loop, ticket, std::move(callback));
+  }
+
   void Ready(std::string_view remark) override {
     set_.Report([&set = set_, lane_id = id, text = std::string(remark)] {
       if (set.FindOpen(lane_id) != nullptr)
@@ -117,6 +133,8 @@ class LaneSet::End final : public LaneHost {
   std::vector<Segment> payload;
 
  private:
+  SideDoor* door() const { return set_.link_.side_door.get(); }
+
   LaneSet& set_;
 };
 
@@ -270,7 +288,9 @@ bool LaneSet::WritePayloads() {
   FrameWriter& writer = link_.stream->writer;
   if (borrower_ == nullptr) {
     // A payload that is taken back is copied, and so adds to the backlog.
-    if (with_payload_.empty() || link_.backlogged()) return false;
+    if (with_payload_.empty() || link_.backlogged() || writer.borrowing()) {
+      return false;
+    }
     borrower_ = with_payload_.front();
     with_payload_.erase(with_payload_.begin());
     writer.Borrow(FrameType::kSenderNote, borrower_->payload_body.view(),

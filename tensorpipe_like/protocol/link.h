@@ -10,6 +10,7 @@
 #include "tensorpipe_like/protocol/frame_stream.h"
 #include "tensorpipe_like/protocol/guarded_loop.h"
 #include "tensorpipe_like/protocol/paths.h"
+#include "tensorpipe_like/protocol/side_door.h"
 #include "tensorpipe_like/wire.h"
 
 namespace tensorpipe_like::protocol {
@@ -42,6 +43,7 @@ struct Link {
   std::string label;  // Names the peer and the transport.
   std::unique_ptr<PollerWatch> poller;
   size_t max_backlog;
+  std::unique_ptr<SideDoor> side_door;  // May be null.
 };
 
 }  // namespace tensorpipe_like::protocol

@@ -204,6 +204,7 @@ absl::Status PrepareSend(const Message& message, size_t eager_bytes,
   const SharedBlocks* const blocks =
       is_eager || paths.shared_blocks.empty() ? nullptr : &paths.shared_blocks;
   size_t room = eager_bytes;
+  bool could_go_whole = !is_eager && FitsIn(placements, kMaxPayloadBytes);
   EncodeMessageHead(message.metadata, message.tensors.size(),
                     request.frame.descriptor);
   for (size_t i = 0; i < placements.size(); ++i) {
@@ -217,11 +218,16 @@ absl::Status PrepareSend(const Message& message, size_t eager_bytes,
                  request.frame.descriptor);
     if (is_bulk) {
       request.bulk.push_back(placement);
+      request.ahead_bytes += size;
+      could_go_whole &=
+          placement.device.is_cpu() && placement.memory.layout == nullptr &&
+          message.tensors[i].target_device.value_or(Device::Cpu()).is_cpu();
     } else if (size > 0) {
       room -= size;
       TPL_RETURN_IF_ERROR(AddInline(placement, paths, request));
     }
   }
+  if (!could_go_whole) request.ahead_bytes = 0;
   return absl::OkStatus();
 }
 

@@ -39,6 +39,7 @@ Awaited WaitOf(const ReceiveRequest& request, bool has_message) {
 
 void Receiver::Submit(ReceiveRequest& request) {
   QueueOf(request).Push(request);
+  if (!request.claimed_id.has_value()) ++unmatched_;
   request.Refuse(closed_);
   if (!request.failed() && request.claimed_id.has_value()) {
     Incoming* message = inbox_.Find(*request.claimed_id);
@@ -50,7 +51,11 @@ void Receiver::Submit(ReceiveRequest& request) {
     request.outcome = absl::FailedPreconditionError(
         "the message has been discarded or given to another receive");
   }
-  request.failed() ? Finish(request) : MatchQueued(/*take_bulk=*/false);
+  if (request.failed()) return Finish(request);
+  if (unmatched_ > inbox_.queued() && granter_.Helps(request, inbox_.count())) {
+    granter_.Await(awaited_end());
+  }
+  MatchQueued(/*take_bulk=*/false);
 }
 
 void Receiver::Cancel(ReceiveRequest& request, const absl::Status& reason) {
@@ -155,7 +160,13 @@ void Receiver::Finish(ReceiveRequest& request) {
   if (Incoming* message = request.taken) {
     if (!request.failed()) {
       ++messages_;
-      inline_bytes_ += message->inline_bytes;
+      inline_bytes_ += message->inline_bytes - message->ahead_bytes;
+      if (message->ahead_bytes > 0) {
+        verdicts_.CountTransfer(granter_.lane(), message->ahead_bytes);
+      } else if (message->only_lane != 0) {
+        chooser_.OnDelivered(message->only_lane, message->fetched_bytes,
+                             message->fetched_at);
+      }
       if (request.kind == ReceiveRequest::Kind::kInto) {
         TakeReceipt(message->descriptor, request.target_order, request.receipt);
       }
@@ -167,6 +178,8 @@ void Receiver::Finish(ReceiveRequest& request) {
       claimed->receive = nullptr;
       if (!claimed->claimed) Discard(claimed->id);
     }
+  } else {
+    --unmatched_;
   }
   // Freeing device memory may block, and the caller did not ask for that.
   if (request.failed() && request.allocation != nullptr &&
@@ -196,6 +209,18 @@ absl::Status Receiver::UnpackPayload(ReceiveRequest& request,
 
 void Receiver::Fetch(ReceiveRequest& request, FetchPlan plan) {
   Incoming& message = *request.taken;
+  message.only_lane = 0;
+  if (plan.size() == 1) {
+    if (chooser_.TraitsOf(plan[0].lane).rides_on_pipe &&
+        !lanes_.HasTransfers()) {
+      granter_.OnLoneFetch();
+    }
+    if (message.unfetched.size() == message.bulk_tensors.size()) {
+      message.only_lane = plan[0].lane;
+      message.fetched_bytes = RegionCursor(plan[0].regions).left();
+      message.fetched_at = link_.loop.Now();
+    }
+  }
   message.unfetched.clear();
   for (TransferState& transfer : plan) {
     transfer.id = ++last_transfer_;
@@ -268,6 +293,7 @@ absl::Status Receiver::OnFrame(const Frame& frame) {
   WireReader in(frame.body);
   switch (frame.type) {
     case FrameType::kMessage:
+    case FrameType::kWholeMessage:
       return OnMessage(frame);
     case FrameType::kCommit:
       return OnCommit(in);
@@ -287,6 +313,7 @@ absl::Status Receiver::OnFrame(const Frame& frame) {
       break;
     }
     default:
+      if (frame.payload_size > 0) granter_.OnData(inbox_.count());
       return lanes_.OnNoteFrame(frame);
   }
   return in.ok() ? absl::OkStatus() : MalformedFrame(frame.type);

@@ -20,12 +20,21 @@ namespace tensorpipe_like::protocol {
 // Then it takes the message, and fetches the data.
 class Receiver final : public Direction {
  public:
-  Receiver(Link& link, uint64_t credit_bytes)
+  Receiver(Link& link, uint64_t credit_bytes, const GrantTerms& grant_terms)
       : Direction(LaneSet::Role::kReceiver, link),
-        inbox_(link, credit_bytes),
-        chooser_(link, lanes_, verdicts_) {}
+        chooser_(link, lanes_, verdicts_),
+        granter_(link, chooser_, grant_terms),
+        inbox_(link, credit_bytes, granter_) {}
 
   LaneChooser& chooser() { return chooser_; }
+
+  // Whether a grant has been put off, and how to end that.
+  bool owes_grant() const { return granter_.owes(); }
+  void HurryGrant() { granter_.Hurry(); }
+  void GrantNow() {
+    HurryGrant();
+    AdvanceGranter();
+  }
 
   // The short way for a blocking receive, while idle(). If the peeked frame is
   // the `expected` one but for its metadata, comparing them takes the place of
@@ -48,6 +57,7 @@ class Receiver final : public Direction {
   // anything.
   bool Advance() {
     const bool worked = lanes_.Advance();
+    if (granter_.owes()) AdvanceGranter();
     if (!needs_match_) return worked;
     needs_match_ = false;
     MatchAll();
@@ -86,6 +96,12 @@ class Receiver final : public Direction {
     return request.claimed_id.has_value() ? claim_queue_ : queue_;
   }
 
+  // Receives wait for the messages up to this id.
+  uint64_t awaited_end() const {
+    return inbox_.count() + unmatched_ - inbox_.queued();
+  }
+  void AdvanceGranter() { granter_.Advance(inbox_.count(), awaited_end()); }
+
   // Before a message is taken; in receiver_matching.cc.
   void MatchAll();
   void MatchQueued(bool take_bulk);
@@ -113,12 +129,14 @@ class Receiver final : public Direction {
   void Drop(Incoming& message, std::string_view why_no_path = {});
   void StopReading(const Incoming& message);
 
-  Inbox inbox_;
   LaneChooser chooser_;
+  Granter granter_;
+  Inbox inbox_;
   RequestQueue<ReceiveRequest> queue_;
   RequestQueue<ReceiveRequest> claim_queue_;  // Those of IncomingMessages.
   bool reading_ = false;                      // A message's payload is coming.
   Incoming* filling_ = nullptr;               // Its message, unless dropped.
+  size_t unmatched_ = 0;  // Of `queue_`: those that have no message yet.
   std::vector<Segment> landing_;
   uint64_t last_transfer_ = 0;
   bool needs_match_ = false;

@@ -122,6 +122,7 @@ bool Receiver::Offer(ReceiveRequest& request, Incoming& message) {
     request.descriptor = message.descriptor;
     request.message_id = message.id;
     inbox_.Claim(message);
+    --unmatched_;
     queue_.Finish(request);
     return true;
   }
@@ -227,7 +228,10 @@ void Receiver::AllocateOffLoop(ReceiveRequest& request,
 }
 
 void Receiver::Take(ReceiveRequest& request, Incoming& message) {
-  if (!request.claimed_id.has_value()) queue_.BeginNext();
+  if (!request.claimed_id.has_value()) {
+    queue_.BeginNext();
+    --unmatched_;
+  }
   inbox_.Dequeue(message);
   message.receive = &request;
   request.taken = &message;

@@ -104,6 +104,9 @@ struct SendRequest : Request {
 
   std::vector<Placement> bulk;
 
+  // Of `bulk`, if the message could be sent whole, and otherwise zero.
+  size_t ahead_bytes = 0;
+
   // Set once the peer has been told of the message.
   std::optional<uint64_t> id;
   std::vector<bool> landed;  // By index in `bulk`.

@@ -38,6 +38,12 @@ void Sender::Submit(SendRequest& request) {
 
 void Sender::Cancel(SendRequest& request, const absl::Status& reason) {
   request.out_of_turn = true;
+  if (FrameWriter& writer = link_.stream->writer;
+      &request == lender_ && writer.error().ok()) {
+    // Its only frame has begun, so it is too late.
+    writer.GiveBack();
+    return EndLoan();
+  }
   request.finished ? queue_.Finish(request) : Stop(request, reason);
 }
 
@@ -61,7 +67,11 @@ void Sender::OnPeerProbed() {
 Awaited Sender::OldestWait() const {
   const SendRequest& request = *queue_.front();
   if (!request.fences.empty()) return Awaited::kStream;
-  if (!request.quiet()) return Awaited::kData;
+  if (!request.quiet() || &request == lender_) return Awaited::kData;
+  if (!request.id.has_value() && IsGranted(request) &&
+      sent_ahead_ >= grant_.allowance) {
+    return Awaited::kCredit;
+  }
   if (!request.id.has_value() && credit_.open())
     return Awaited::kData;  // Earlier data.
   return request.id.has_value() ? Awaited::kReceive : Awaited::kCredit;
@@ -75,6 +85,12 @@ TrafficInfo Sender::Describe(absl::Duration now) const {
 
 void Sender::Stop(Request& base, const absl::Status& reason) {
   auto& request = static_cast<SendRequest&>(base);
+  if (&request == lender_) {
+    if (EndLoanIfWritten()) return;
+    // The peer takes no more messages, or is gone.
+    link_.stream->writer.GiveBack();
+    lender_ = nullptr;
+  }
   CallOff(request, reason);
   const std::optional<uint64_t> id = request.id;
   if (id.has_value() && offered_.erase(*id) > 0) {
@@ -103,12 +119,19 @@ void Sender::Resume(Request& base) {
 
 void Sender::AnnounceReady() {
   // After a failed write the session fails the rest, once it knows the cause.
-  while (HasRoom() && link_.stream->writer.error().ok()) {
+  const FrameWriter& writer = link_.stream->writer;
+  while (HasRoom() && writer.error().ok() && lender_ == nullptr) {
     SendRequest* request = queue_.next();
     if (request == nullptr || !request->fences.empty() || !request->quiet()) {
       return;
     }
-    Announce(*request);
+    if (!IsGranted(*request)) {
+      Announce(*request);
+    } else if (sent_ahead_ < grant_.allowance && !writer.borrowing()) {
+      SendWhole(*request);
+    } else {
+      return;
+    }
   }
 }
 
@@ -173,6 +196,41 @@ void Sender::Announce(SendRequest& request) {
   }
 }
 
+void Sender::SendWhole(SendRequest& request) {
+  FrameWriter& writer = link_.stream->writer;
+  MessageFrame& frame = request.frame;
+  const std::string_view body = frame.descriptor.view();
+  const size_t inline_size = TotalSize(frame.inline_data);
+  const size_t payload_size = inline_size + request.ahead_bytes;
+  for (const Placement& tensor : request.bulk) {
+    frame.inline_data.push_back(tensor.memory.segment());
+  }
+  writer.Borrow(FrameType::kWholeMessage, body, frame.inline_data);
+  lender_ = &request;
+  loan_end_ = writer.bytes_written() + writer.copied_bytes() + payload_size;
+  queue_.BeginNext();
+  request.id = next_id_++;
+  credit_.Use(CreditCost(body.size(), inline_size, frame.tensor_count));
+  sent_ahead_ += request.ahead_bytes;
+  largest_message_ = std::max(largest_message_, body.size() + payload_size);
+  inline_bytes_ += inline_size;
+  writer.Flush();
+  EndLoanIfWritten();
+}
+
+bool Sender::EndLoanIfWritten() {
+  if (lender_ == nullptr || link_.stream->writer.bytes_written() < loan_end_) {
+    return false;
+  }
+  EndLoan();
+  return true;
+}
+
+void Sender::EndLoan() {
+  verdicts_.CountTransfer(grant_.lane, lender_->ahead_bytes);
+  Commit(*std::exchange(lender_, nullptr));
+}
+
 void Sender::Commit(SendRequest& request) {
   ++messages_;
   committed_end_ = std::max(committed_end_, *request.id + 1);
@@ -210,6 +268,9 @@ absl::Status Sender::OnFrame(const Frame& frame) {
   switch (frame.type) {
     case FrameType::kCredit:
       if (!credit_.Restore(in.Number())) in.Reject();
+      break;
+    case FrameType::kGrant:
+      grant_ = DecodeGrant(in);
       break;
     case FrameType::kFetch:
       status = OnFetch(in);
@@ -326,9 +387,10 @@ absl::Status Sender::OpenLane(uint64_t lane, std::string_view name,
 absl::Status Sender::OnVerdict(WireReader& in) {
   Verdict verdict = DecodeVerdict(in);
   if (!in.ok()) return MalformedFrame(FrameType::kLaneVerdict);
-  // A lane is found usable once, and a refusal is final.
+  // A lane is found usable once, its remark changes once, and a refusal is
+  // final.
   if (verdicts_.size() >= kMaxLanes ||
-      ++verdicts_read_ > kMaxLanes + allowance_.admitted()) {
+      ++verdicts_read_ > kMaxLanes + 2 * allowance_.admitted()) {
     return ProtocolError("too many verdicts on channels");
   }
   verdict.info.usable ? lanes_.OnPeerReady(verdict.lane)

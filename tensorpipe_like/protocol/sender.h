@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "tensorpipe_like/protocol/credit.h"
 #include "tensorpipe_like/protocol/direction.h"
+#include "tensorpipe_like/protocol/grants.h"
 #include "tensorpipe_like/protocol/lane_allowance.h"
 #include "tensorpipe_like/protocol/request_queue.h"
 
@@ -18,7 +19,8 @@ namespace tensorpipe_like::protocol {
 
 // The sending half of a session. A message waits for its streams and for
 // credit, and is then announced. An eager one is committed by that frame. A
-// bulk one is fetched by the peer, and committed or withdrawn by a last frame.
+// bulk one is fetched by the peer, and committed or withdrawn by a last frame,
+// unless a grant lets it go whole.
 class Sender final : public Direction {
  public:
   Sender(Link& link, uint64_t credit_bytes, const MessageLimits& peer_limits)
@@ -39,8 +41,10 @@ class Sender final : public Direction {
 
   // Says whether it did anything.
   bool Advance() {
-    const bool worked = lanes_.Advance();
-    if (!queue_.empty()) AnnounceReady();
+    bool worked = lanes_.Advance();
+    if (queue_.empty()) return worked;
+    worked |= EndLoanIfWritten();
+    AnnounceReady();
     return worked;
   }
 
@@ -80,6 +84,12 @@ class Sender final : public Direction {
   bool Write(const MessageFrame& frame, bool in_burst);
   void AnnounceReady();
   void Announce(SendRequest& request);
+  bool IsGranted(const SendRequest& request) const {
+    return grant_.Covers(next_id_, request.ahead_bytes);
+  }
+  void SendWhole(SendRequest& request);
+  bool EndLoanIfWritten();
+  void EndLoan();
   void MarkLanded(SendRequest& request, uint64_t lane,
                   const std::vector<uint32_t>& tensors);
   void Commit(SendRequest& request);
@@ -100,6 +110,11 @@ class Sender final : public Direction {
   uint64_t committed_end_ = 0;
   uint64_t busy_spells_ = 0;
   size_t largest_message_ = 0;
+
+  Grant grant_;
+  uint64_t sent_ahead_ = 0;
+  SendRequest* lender_ = nullptr;  // Its whole message is being written.
+  uint64_t loan_end_ = 0;          // Where that ends in the stream.
 
   // The peer may open lanes from these only, so it cannot wake other devices.
   std::vector<Device> sources_ = {Device::Cpu()};

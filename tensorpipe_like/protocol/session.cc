@@ -34,7 +34,8 @@ Link MakeLink(GuardedLoop& loop, DeviceCopier& copier, Agreement& agreement) {
           std::move(agreement.stream),
           std::move(label),
           nullptr,
-          std::max<size_t>(agreement.max_backlog, agreement.own.credit_bytes)};
+          std::max<size_t>(agreement.max_backlog, agreement.own.credit_bytes),
+          std::move(agreement.side_door)};
 }
 
 }  // namespace
@@ -55,7 +56,7 @@ Session::Session(EventLoop& loop, DeviceCopier& copier, Agreement agreement,
             .cipher = link_.stream->traits.cipher},
       callbacks_(std::move(callbacks)),
       sender_(link_, agreement.peer.credit_bytes, LimitsOf(agreement.peer)),
-      receiver_(link_, agreement.own.credit_bytes),
+      receiver_(link_, agreement.own.credit_bytes, agreement.grant_terms),
       peer_timeout_(agreement.own.peer_timeout),
       tick_period_(TickPeriod(peer_timeout_, agreement.peer.peer_timeout)) {
   link_.poller = loop.AddPoller(*this);
@@ -67,6 +68,7 @@ Session::Session(EventLoop& loop, DeviceCopier& copier, Agreement agreement,
 
 bool Session::TrySend(const MessageFrame& frame, bool in_burst) {
   bool sent = false;
+  GrantForTheReply();
   loop_.Guard([&] { sent = sender_.TrySend(frame, in_burst); });
   WakeIfBusy();
   return sent;
@@ -80,6 +82,7 @@ void Session::CatchUp() {
 }
 
 void Session::Submit(SendRequest& request) {
+  GrantForTheReply();
   loop_.Guard([&] { sender_.Submit(request); });
   if (!sender_.empty()) link_.Wake();
   WakeIfBusy();
@@ -175,6 +178,10 @@ bool Session::ReadAndAdvance(Reading reading) {
 
 bool Session::Rest() {
   if (!connected()) return true;
+  if (receiver_.owes_grant()) {
+    receiver_.HurryGrant();
+    return false;
+  }
   const FrameWriter& writer = link_.stream->writer;
   return writer.error().ok() &&
          link_.stream->connection->PrepareToWait(!writer.idle());
@@ -218,19 +225,22 @@ absl::Status Session::CheckBacklog() const {
 }
 
 absl::Status Session::OnFrame(const Frame& frame) {
-  const bool may_have_payload =
-      frame.type == FrameType::kMessage || frame.type == FrameType::kSenderNote;
+  const bool may_have_payload = frame.type == FrameType::kMessage ||
+                                frame.type == FrameType::kWholeMessage ||
+                                frame.type == FrameType::kSenderNote;
   if (peer_ended_ || (frame.payload_size > 0 && !may_have_payload)) {
     return MalformedFrame(frame.type);
   }
   switch (frame.type) {
     case FrameType::kMessage:
+    case FrameType::kWholeMessage:
     case FrameType::kCommit:
     case FrameType::kWithdraw:
     case FrameType::kSenderNote:
     case FrameType::kLaneFailed:
       return receiver_.OnFrame(frame);
     case FrameType::kCredit:
+    case FrameType::kGrant:
     case FrameType::kFetch:
     case FrameType::kLanded:
     case FrameType::kDrop:

@@ -31,6 +31,9 @@ struct Agreement {
 
   // What may wait to be written, unless this side's own window is larger.
   size_t max_backlog = size_t{16} << 20;
+
+  GrantTerms grant_terms = {};
+  std::unique_ptr<SideDoor> side_door = {};
 };
 
 // One end of a pipe after its handshake: it reads frames for its sender and
@@ -143,6 +146,11 @@ class Session final : private Poller, private GuardedLoop::Owner {
   bool Advance();
   void AdvanceOpening();
   void LogOpening() const;
+
+  // Before a send, so that a grant that was put off shares its write.
+  void GrantForTheReply() {
+    if (receiver_.owes_grant()) loop_.Guard([this] { receiver_.GrantNow(); });
+  }
 
   void ScheduleTick(absl::Duration delay);
   void QuickenTicksIfHeard();

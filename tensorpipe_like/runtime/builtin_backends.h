@@ -6,7 +6,8 @@
 
 namespace tensorpipe_like::runtime {
 
-absl::Status RegisterBuiltinBackends(const Context& context);
+absl::Status RegisterBuiltinBackends(const Context& context,
+                                     const ContextOptions& options);
 
 }  // namespace tensorpipe_like::runtime
 

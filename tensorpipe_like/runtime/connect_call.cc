@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "tensorpipe_like/runtime/handles.h"
+#include "tensorpipe_like/runtime/side_doors.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 
@@ -170,6 +171,8 @@ void ConnectCall::Confirm(const TransportEntry& transport,
   answer.greeter->Send(confirmation);
   if (!confirmation.refusal.ok()) return Finish(confirmation.refusal);
 
+  auto side_door = NewDiallingDoor({&transport, answer.address}, terms_,
+                                   answer.greeter->traits().peer_identity);
   pipe_ = PipeState::Create(context_,
                             {.stream = answer.greeter->Release(),
                              .paths = *paths_,
@@ -177,7 +180,9 @@ void ConnectCall::Confirm(const TransportEntry& transport,
                              .refused_transports = std::move(refused_),
                              .version = *CommonVersion(answer.hello),
                              .own = context_.MakeHello(),
-                             .peer = std::move(answer.hello)},
+                             .peer = std::move(answer.hello),
+                             .grant_terms = context_.MakeGrantTerms(),
+                             .side_door = std::move(side_door)},
                             [this](const absl::Status& status) {
                               // A session that fails to open aborts by itself.
                               if (!status.ok()) pipe_.reset();

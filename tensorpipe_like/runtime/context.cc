@@ -22,7 +22,7 @@ absl::StatusOr<Context> Context::Create(const ContextOptions& options) {
     Context context;
     TPL_ASSIGN_OR_RETURN(context.state_,
                          runtime::ContextState::Create(options));
-    TPL_RETURN_IF_ERROR(runtime::RegisterBuiltinBackends(context));
+    TPL_RETURN_IF_ERROR(runtime::RegisterBuiltinBackends(context, options));
     return context;
   });
 }

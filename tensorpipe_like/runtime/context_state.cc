@@ -46,6 +46,8 @@ absl::Status CheckOptions(const ContextOptions& options) {
                         "linger must not be negative"));
   status.Update(require(options.spin >= absl::ZeroDuration(),
                         "spin must not be negative"));
+  status.Update(require(options.stripes >= 1 && options.stripes <= 64,
+                        "stripes must be from 1 to 64"));
   const Limits& limits = options.limits;
   status.Update(
       require(limits.descriptor_bytes >= 1024 &&

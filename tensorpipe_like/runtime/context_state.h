@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "tensorpipe_like/options.h"
 #include "tensorpipe_like/protocol/device_copier.h"
+#include "tensorpipe_like/protocol/grants.h"
 #include "tensorpipe_like/protocol/hello.h"
 #include "tensorpipe_like/protocol/paths.h"
 #include "tensorpipe_like/registry.h"
@@ -56,6 +57,10 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
 
   // What this context says of itself in a handshake.
   protocol::Hello MakeHello() const;
+
+  protocol::GrantTerms MakeGrantTerms() const {
+    return {options_.limits.ahead_bytes, options_.eager_bytes};
+  }
 
   // Closes the members and stops the engine. It takes the lock itself.
   absl::Status Close(const CloseOptions& options, bool polled_later);

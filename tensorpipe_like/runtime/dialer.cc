@@ -111,7 +111,8 @@ absl::StatusOr<std::unique_ptr<Connection>> Dialer::Dial(
 void Dialer::OnReply(Attempts::iterator attempt,
                      absl::StatusOr<protocol::Hello> reply) {
   if (reply.ok()) {
-    return Finish(Answer{std::move(attempt->greeter), *std::move(reply)});
+    return Finish(Answer{std::move(attempt->greeter), *std::move(reply),
+                         attempt->address});
   }
   NoteError(attempt->address, reply.status());
   attempts_.erase(attempt);

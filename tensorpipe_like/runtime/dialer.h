@@ -22,6 +22,7 @@ class Dialer {
   struct Answer {
     std::unique_ptr<protocol::Greeter> greeter;  // It needs a new handler.
     protocol::Hello hello;
+    std::string address;  // That needs no lookup.
   };
 
   // Called once, later. It may destroy the dialer.

@@ -118,10 +118,14 @@ absl::Status ListenerState::AwaitGreeting(
       loop, std::move(connection),
       [this, handshake](absl::StatusOr<protocol::Hello> hello) {
         absl::Status status = hello.status();
-        if (status.ok()) {
-          status = handshake->greeting.has_value()
-                       ? OnConfirmation(handshake, *std::move(hello))
-                       : OnGreeting(*handshake, *std::move(hello));
+        if (!status.ok()) return Abandon(handshake, status);
+        if (handshake->greeting.has_value()) {
+          status = OnConfirmation(handshake, *std::move(hello));
+        } else if (!handshake->door.is_upgrade &&
+                   guests_->Expects(hello->invitation.token)) {
+          status = OnGuest(handshake, hello->invitation.token);
+        } else {
+          status = OnGreeting(*handshake, *std::move(hello));
         }
         if (!status.ok()) Abandon(handshake, status);
       });
@@ -170,6 +174,13 @@ absl::Status ListenerState::OnGreeting(Handshake& handshake,
   return absl::OkStatus();
 }
 
+absl::Status ListenerState::OnGuest(Handshakes::iterator handshake,
+                                    const std::string& token) {
+  TPL_RETURN_IF_ERROR(guests_->Admit(*handshake->greeter, token));
+  handshakes_.erase(handshake);
+  return absl::OkStatus();
+}
+
 absl::Status ListenerState::OnConfirmation(Handshakes::iterator handshake,
                                            protocol::Hello confirmation) {
   TPL_RETURN_IF_ERROR(confirmation.refusal);
@@ -188,7 +199,9 @@ absl::Status ListenerState::OnConfirmation(Handshakes::iterator handshake,
        .refused_transports = std::move(confirmation.refused),
        .version = *CommonVersion(*handshake->greeting),
        .own = context_->MakeHello(),
-       .peer = *handshake->greeting},
+       .peer = *handshake->greeting,
+       .grant_terms = context_->MakeGrantTerms(),
+       .side_door = guests_->NewDoor(handshake->peer)},
       [this, handshake](const absl::Status& status) {
         OnOpen(handshake, status);
       });
@@ -263,6 +276,7 @@ void ListenerState::HandOutPipes() {
 void ListenerState::StopConnecting() {
   if (std::exchange(closed_, true)) return;
   entrance_.Close();
+  guests_->Close();
   while (!handshakes_.empty()) Abandon(handshakes_.begin(), closed_error_);
   for (const auto& pipe : unaccepted_) pipe->Abort(closed_error_);
   unaccepted_.clear();

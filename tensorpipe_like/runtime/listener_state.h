@@ -14,6 +14,7 @@
 #include "tensorpipe_like/runtime/call.h"
 #include "tensorpipe_like/runtime/entrance.h"
 #include "tensorpipe_like/runtime/pipe_state.h"
+#include "tensorpipe_like/runtime/side_doors.h"
 #include "tensorpipe_like/tls/tls_connection.h"
 
 namespace tensorpipe_like::runtime {
@@ -74,6 +75,8 @@ class ListenerState final : public Member,
   absl::Duration HandshakeTime() const;
   absl::Status CheckRoomForPipe() const;
   absl::Status OnGreeting(Handshake& handshake, protocol::Hello greeting);
+  absl::Status OnGuest(Handshakes::iterator handshake,
+                       const std::string& token);
   absl::Status OnConfirmation(Handshakes::iterator handshake,
                               protocol::Hello confirmation);
   void OnOpen(Handshakes::iterator handshake, const absl::Status& status);
@@ -88,6 +91,7 @@ class ListenerState final : public Member,
   const PathPolicy policy_;
   const tls::Terms terms_;
   Entrance entrance_;
+  const std::shared_ptr<GuestList> guests_ = std::make_shared<GuestList>();
   Handshakes handshakes_;
   std::deque<std::shared_ptr<PipeState>> unaccepted_;
   std::deque<AcceptCall*> accepts_;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tensorpipe_like/out_of_memory.h"
+#include "tensorpipe_like/runtime/thread.h"
 #include "tensorpipe_like/status_macros.h"
 
 namespace tensorpipe_like::runtime {
@@ -226,7 +227,7 @@ std::unique_ptr<Watch> Loop::AfterAbout(absl::Duration delay,
                                         absl::AnyInvocable<void()> callback) {
   const absl::Duration grid =
       std::max(delay / kGridPoints, absl::Microseconds(1));
-  const absl::Duration now = absl::FromChrono(Clock::now().time_since_epoch());
+  const absl::Duration now = Now();
   return After(absl::Floor(now + delay + grid / 2, grid) - now,
                std::move(callback));
 }
@@ -261,6 +262,11 @@ void Loop::Dispose(std::shared_ptr<void> object) {
         [object = std::move(object)] { return std::shared_ptr<void>(); },
         nullptr);
   });
+}
+
+absl::StatusOr<std::thread> Loop::StartThread(
+    const char* name, const std::function<void()>& body) {
+  return runtime::StartThread(name, body);
 }
 
 void Loop::DeliverJobs() {

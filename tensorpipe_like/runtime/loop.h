@@ -81,6 +81,11 @@ class Loop final : public EventLoop {
       std::shared_ptr<Fence> fence,
       absl::AnyInvocable<void(absl::Status)> callback) override;
   void Dispose(std::shared_ptr<void> object) override;
+  absl::StatusOr<std::thread> StartThread(
+      const char* name, const std::function<void()>& body) override;
+  absl::Duration Now() const override {
+    return absl::FromChrono(Clock::now().time_since_epoch());
+  }
   void Log(LogLevel level, std::string_view line) override {
     logger_->Log(level, line);
   }

@@ -32,7 +32,8 @@ class TlsConnection final : public Connection {
         inner_(std::move(inner)),
         ciphertext_(*inner_),
         traits_{.peer_address = inner_->traits().peer_address,
-                .costly_calls = inner_->traits().costly_calls} {}
+                .costly_calls = inner_->traits().costly_calls,
+                .detachable = inner_->traits().detachable} {}
 
   absl::Status Start(Role role, const Terms& terms) {
     TPL_ASSIGN_OR_RETURN(ssl_, keys_->NewEnd(role));
@@ -83,6 +84,9 @@ class TlsConnection final : public Connection {
     ciphertext_.Trim();
     inner_->Trim();
   }
+
+  // A Read() that gives nothing leaves no whole record unread.
+  absl::StatusOr<int> Detach() override { return inner_->Detach(); }
 
   absl::StatusOr<uint64_t> SendFd(int fd) override {
     return traits_.passes_fds ? inner_->SendFd(fd) : Connection::SendFd(fd);

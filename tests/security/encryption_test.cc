@@ -118,13 +118,14 @@ TEST(Encryption, AChannelThatMayLeakNeedsLeaveFromBothEnds) {
               kInvalidArgument);
 }
 
-TEST(Encryption, EveryBuiltInChannelIsConfidential) {
+TEST(Encryption, EveryBuiltInChannelButUcxIsConfidential) {
   const Context context = NewContext();
   for (const ChannelRegistry& channels :
        {context.cpu_channels(), context.cuda_channels()}) {
     ASSERT_FALSE(channels.List().empty());
     for (const auto& entry : channels.List())
-      EXPECT_TRUE(entry.backend->traits().confidential) << entry.name;
+      EXPECT_EQ(entry.backend->traits().confidential, entry.name != "ucx")
+          << entry.name;
   }
 }
 

@@ -105,7 +105,8 @@ class BasicReceiver final : public BasicLane {
 class BasicChannel final : public Channel {
  public:
   ChannelTraits traits() const override {
-    return {.sent_means_landed = true, .confidential = true};
+    return {
+        .sent_means_landed = true, .confidential = true, .rides_on_pipe = true};
   }
 
   absl::StatusOr<std::unique_ptr<Lane>> OpenReceiver(

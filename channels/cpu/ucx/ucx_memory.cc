@@ -1,0 +1,93 @@
+#include "channels/cpu/ucx/ucx_memory.h"
+
+#include <vector>
+
+#include "tensorpipe_like/status_macros.h"
+
+#ifdef TPL_HAVE_CUDA
+#include "tensorpipe_like/cuda/device_guard.h"
+#endif
+
+namespace tensorpipe_like::channels {
+
+UcxMemory::UcxMemory(std::shared_ptr<UcxLibrary> library,
+                     std::shared_ptr<DeviceType> type, Device device,
+                     SharedBlocks blocks, Doorbell block_freed)
+    : library_(std::move(library)),
+      type_(std::move(type)),
+      device_(device),
+      ucx_takes_gpu_(device.is_cuda() && library_->takes_gpu_memory()),
+      blocks_(std::move(blocks)),
+      block_freed_(std::move(block_freed)) {}
+
+absl::Status UcxMemory::WithDevice(
+    absl::FunctionRef<absl::Status()> work) const {
+#ifdef TPL_HAVE_CUDA
+  if (ucx_takes_gpu_) {
+    TPL_ASSIGN_OR_RETURN(const auto driver, cuda::Driver::Load());
+    TPL_ASSIGN_OR_RETURN(const cuda::Gpu gpu, driver->Open(device_));
+    const cuda::DeviceGuard guard(gpu);
+    TPL_RETURN_IF_ERROR(guard.status());
+    return work();
+  }
+#endif
+  return work();
+}
+
+bool UcxMemory::NeedsStage(Regions piece) const {
+  return piece.size() > 1 || piece[0].layout != nullptr ||
+         !(device_.is_cpu() || ucx_takes_gpu_);
+}
+
+absl::StatusOr<UcxBuffer> UcxMemory::BufferFor(Regions piece, size_t slot) {
+  if (!NeedsStage(piece)) {
+    return UcxBuffer{piece[0].segment(), ucx_takes_gpu_,
+                     RegistrationOf(piece[0])};
+  }
+  if (stage_ == nullptr) {
+    constexpr size_t kBytes = UcxWorker::kSlots * kMostPieceBytes;
+    TPL_ASSIGN_OR_RETURN(stage_, OpenStage(*type_, device_, kBytes));
+    stage_registration_ = library_->Register(stage_->data(), kBytes);
+  }
+  return UcxBuffer{.memory = {SlotData(slot), RegionCursor(piece).left()},
+                   .registration = stage_registration_.get()};
+}
+
+absl::Status UcxMemory::CopyStaged(RegionCursor::Way way, Regions piece,
+                                   size_t slot) {
+  const bool packs = way == RegionCursor::Way::kPack;
+  char* place = SlotData(slot);
+  for (RegionCursor rest(piece); !rest.done();) {
+    const std::vector<Copy> copies =
+        rest.NextBatch(way, {place, rest.left()}, *stage_->queue);
+    TPL_ASSIGN_OR_RETURN(
+        const auto fence,
+        stage_->queue->Enqueue({.to = packs ? Device::Cpu() : device_,
+                                .from = packs ? device_ : Device::Cpu(),
+                                .copies = copies}));
+    TPL_RETURN_IF_ERROR(fence->Await());
+    place += BytesCopied(copies);
+  }
+  return absl::OkStatus();
+}
+
+ucp_mem_h UcxMemory::RegistrationOf(const Region& region) {
+  const SharedBlock block = blocks_.Find(device_, region);
+  if (block.id == 0) return nullptr;
+  const auto [entry, is_new] =
+      registered_.try_emplace(block.id, block, nullptr);
+  if (is_new) {
+    blocks_.RingWhenFreed(block, block_freed_.shared_fd());
+    entry->second.second = library_->Register(block);
+  }
+  return entry->second.second.get();
+}
+
+void UcxMemory::ForgetFreedBlocks() {
+  if (!block_freed_.Clear()) return;
+  std::erase_if(registered_, [this](const auto& entry) {
+    return !blocks_.Holds(entry.second.first);
+  });
+}
+
+}  // namespace tensorpipe_like::channels

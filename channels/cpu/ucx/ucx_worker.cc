@@ -1,0 +1,211 @@
+#include "channels/cpu/ucx/ucx_worker.h"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <memory>
+#include <set>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "tensorpipe_like/status_macros.h"
+
+namespace tensorpipe_like::channels {
+namespace {
+
+// A receive whose data stopped halfway may never end.
+constexpr std::chrono::milliseconds kClosingTime(10);
+
+constexpr ucp_tag_t kWholeTag = ~ucp_tag_t{0};
+
+}  // namespace
+
+UcxWorker::~UcxWorker() {
+  if (worker_ == nullptr) return;
+  for (const Slot& slot : slots_) {
+    if (slot.is_receive && IsPending(slot.request)) {
+      ucx_.ucp_request_cancel(worker_, slot.request);
+    }
+  }
+  void* closing = nullptr;
+  if (endpoint_ != nullptr) {
+    ucp_request_param_t parameters = {};
+    parameters.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+    parameters.flags = UCP_EP_CLOSE_FLAG_FORCE;
+    closing = ucx_.ucp_ep_close_nbx(endpoint_, &parameters);
+    if (UCS_PTR_IS_ERR(closing)) closing = nullptr;
+  }
+  const auto is_pending = [this](const Slot& slot) {
+    return IsPending(slot.request);
+  };
+  const auto deadline = std::chrono::steady_clock::now() + kClosingTime;
+  while ((IsPending(closing) ||
+          std::any_of(slots_.begin(), slots_.end(), is_pending)) &&
+         std::chrono::steady_clock::now() < deadline) {
+    ucx_.ucp_worker_progress(worker_);
+  }
+  if (closing != nullptr) ucx_.ucp_request_free(closing);
+  for (const Slot& slot : slots_) {
+    if (slot.request != nullptr) ucx_.ucp_request_free(slot.request);
+  }
+  ucx_.ucp_worker_destroy(worker_);
+}
+
+bool UcxWorker::IsPending(void* request) const {
+  return request != nullptr &&
+         ucx_.ucp_request_check_status(request) == UCS_INPROGRESS;
+}
+
+absl::StatusOr<std::string> UcxWorker::Open() {
+  ucp_worker_params_t parameters = {};
+  parameters.field_mask =
+      UCP_WORKER_PARAM_FIELD_THREAD_MODE | UCP_WORKER_PARAM_FIELD_FLAGS;
+  parameters.thread_mode = UCS_THREAD_MODE_SINGLE;
+  parameters.flags = UCP_WORKER_FLAG_IGNORE_REQUEST_LEAK;
+  ucp_worker_h worker = nullptr;
+  TPL_RETURN_IF_ERROR(ucx_.ToStatus(
+      ucx_.ucp_worker_create(ucx_.context(), &parameters, &worker),
+      "ucp_worker_create"));
+  worker_ = worker;
+  TPL_RETURN_IF_ERROR(ucx_.ToStatus(ucx_.ucp_worker_get_efd(worker_, &fd_),
+                                    "ucp_worker_get_efd"));
+  ucp_address_t* address = nullptr;
+  size_t size = 0;
+  TPL_RETURN_IF_ERROR(
+      ucx_.ToStatus(ucx_.ucp_worker_get_address(worker_, &address, &size),
+                    "ucp_worker_get_address"));
+  const absl::Cleanup release = [&] {
+    ucx_.ucp_worker_release_address(worker_, address);
+  };
+  return std::string(reinterpret_cast<const char*>(address), size);
+}
+
+absl::Status UcxWorker::Connect(const std::string& address) {
+  ucp_ep_params_t parameters = {};
+  parameters.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
+                          UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                          UCP_EP_PARAM_FIELD_ERR_HANDLER;
+  parameters.address = reinterpret_cast<const ucp_address_t*>(address.data());
+  parameters.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+  parameters.err_handler = {[](void* self, ucp_ep_h, ucs_status_t status) {
+                              static_cast<UcxWorker*>(self)->endpoint_status_ =
+                                  status;
+                            },
+                            this};
+  ucp_ep_h endpoint = nullptr;
+  TPL_RETURN_IF_ERROR(ucx_.ToStatus(
+      ucx_.ucp_ep_create(worker_, &parameters, &endpoint), "ucp_ep_create"));
+  endpoint_ = endpoint;
+  return absl::OkStatus();
+}
+
+// UCX finds out by itself which kind a GPU's memory is.
+ucp_request_param_t UcxWorker::ParametersFor(const UcxBuffer& buffer) {
+  ucp_request_param_t parameters = {};
+  if (!buffer.on_gpu) {
+    parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+    parameters.memory_type = UCS_MEMORY_TYPE_HOST;
+  }
+  if (buffer.registration != nullptr) {
+    parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+    parameters.memh = buffer.registration;
+  }
+  return parameters;
+}
+
+absl::Status UcxWorker::Send(size_t slot, uint64_t tag,
+                             const UcxBuffer& buffer) {
+  const ucp_request_param_t parameters = ParametersFor(buffer);
+  slots_[slot] = {};
+  return Keep(slots_[slot],
+              ucx_.ucp_tag_send_nbx(endpoint_, buffer.memory.data,
+                                    buffer.memory.size, tag, &parameters),
+              "ucp_tag_send_nbx");
+}
+
+absl::Status UcxWorker::Receive(size_t slot, uint64_t tag,
+                                const UcxBuffer& buffer) {
+  slots_[slot] = {.is_receive = true, .size = buffer.memory.size};
+  ucp_request_param_t parameters = ParametersFor(buffer);
+  // The callback must run, since only it learns the length.
+  parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_CALLBACK |
+                             UCP_OP_ATTR_FIELD_USER_DATA |
+                             UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
+  parameters.user_data = &slots_[slot];
+  parameters.cb.recv = [](void*, ucs_status_t status,
+                          const ucp_tag_recv_info_t* info, void* user_data) {
+    Slot& own = *static_cast<Slot*>(user_data);
+    own.is_short = status == UCS_OK && info->length != own.size;
+  };
+  return Keep(
+      slots_[slot],
+      ucx_.ucp_tag_recv_nbx(worker_, buffer.memory.data, buffer.memory.size,
+                            tag, kWholeTag, &parameters),
+      "ucp_tag_recv_nbx");
+}
+
+absl::Status UcxWorker::Keep(Slot& slot, ucs_status_ptr_t request,
+                             const char* call) {
+  if (UCS_PTR_IS_ERR(request)) {
+    return ucx_.ToStatus(UCS_PTR_STATUS(request), call);
+  }
+  slot.request = request;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> UcxWorker::Test(size_t slot) {
+  Slot& own = slots_[slot];
+  if (own.request == nullptr) return true;
+  const ucs_status_t status = ucx_.ucp_request_check_status(own.request);
+  if (status == UCS_INPROGRESS) return false;
+  ucx_.ucp_request_free(std::exchange(own.request, nullptr));
+  TPL_RETURN_IF_ERROR(
+      ucx_.ToStatus(status, own.is_receive ? "a receive" : "a send"));
+  if (own.is_short) return absl::DataLossError("the peer sent a short piece");
+  return true;
+}
+
+absl::StatusOr<bool> UcxWorker::Progress() {
+  const bool worked = ucx_.ucp_worker_progress(worker_) != 0;
+  TPL_RETURN_IF_ERROR(ucx_.ToStatus(endpoint_status_, "the endpoint failed"));
+  return worked;
+}
+
+absl::Status UcxWorker::Sleep(int first_fd, int second_fd) {
+  const ucs_status_t status = ucx_.ucp_worker_arm(worker_);
+  if (status == UCS_ERR_BUSY) return absl::OkStatus();
+  TPL_RETURN_IF_ERROR(ucx_.ToStatus(status, "ucp_worker_arm"));
+  std::array<pollfd, 3> fds = {
+      {{fd_, POLLIN, 0}, {first_fd, POLLIN, 0}, {second_fd, POLLIN, 0}}};
+  poll(fds.data(), fds.size(), -1);
+  return absl::OkStatus();
+}
+
+// Before 1.14 there is no query for them. A line of the description reads
+// "#   lane[0]:  2:tcp/eth0.0 md[1]  -> md[1]/tcp/sysdev[255] am".
+std::string UcxWorker::ListTransports() const {
+  std::string text(size_t{16} << 10, '\0');
+  {
+    const std::unique_ptr<FILE, int (*)(FILE*)> file(
+        fmemopen(text.data(), text.size(), "w"), &std::fclose);
+    if (file != nullptr) ucx_.ucp_ep_print_info(endpoint_, file.get());
+  }
+  const std::vector<std::string> words =
+      absl::StrSplit(text, absl::ByAnyChar(" \n"), absl::SkipEmpty());
+  std::set<std::string> names;
+  for (size_t i = 0; i + 1 < words.size(); ++i) {
+    const std::string& word = words[i + 1];
+    const size_t begin = word.find(':') + 1;
+    if (words[i].starts_with("lane[") && begin > 0) {
+      names.insert(word.substr(begin, word.rfind('.') - begin));
+    }
+  }
+  return names.empty() ? "transports that it does not name"
+                       : absl::StrJoin(names, " and ");
+}
+
+}  // namespace tensorpipe_like::channels
