@@ -86,9 +86,11 @@ void End::PollPartway(const Operation& receive, const TestBuffer& target,
       static_cast<size_t>(fraction * static_cast<double>(target.size() - 8));
   const absl::Time due = absl::Now() + fraction * whole_transfer_time_;
   const auto is_partway = [&] {
-    // Host memory changes only inside Poll(), so it can be watched. Looking at
-    // device memory would race with the copies, so there the clock must do.
-    if (!memory.device().is_cpu()) return absl::Now() >= due;
+    // Host memory changes only inside Poll(), so it can be watched. Looking
+    // would race with a device or a channel's threads, so there the clock must
+    // do.
+    if (!memory.device().is_cpu() || path.has_own_threads())
+      return absl::Now() >= due;
     return memory.Holds(target.view(landmark, 8), seed, landmark).ok();
   };
   Checkpoint("PollPartway()");
@@ -131,6 +133,7 @@ absl::Status End::UsedOnlyThePath() const {
 }
 
 void Conformance::SetUp() {
+  if (GetParam().uses_ucx()) ucx_.emplace();
   if (GetParam().uses_cuda()) {
     SKIP_WITHOUT_CUDA();
     AllowStaleGpuReads(GetParam().sharing() == Sharing::kShared);
@@ -151,7 +154,8 @@ void Conformance::Run(const Scenario& scenario, const Body& sender,
              .credentials = path.authenticated ? TestSecret() : Credentials()},
             receives ? path.target : path.source);
     ASSERT_OK_AND_ASSIGN(
-        end.pipe, ConnectSides(side, end.context, path.url, PolicyFor(path)));
+        end.pipe, ConnectSidesKeeping(end.listener, side, end.context, path.url,
+                                      PolicyFor(path)));
     end.Barrier();
     (receives ? receiver : sender)(end);
     if (HasFatalFailure()) return;

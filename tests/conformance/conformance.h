@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "gtest/gtest.h"
@@ -67,6 +68,7 @@ class End {
   const Path& path;
   const Context context;
   const TestMemory memory;
+  Listener listener;  // Stripes come through it.
   Pipe pipe;
 
  private:
@@ -87,6 +89,9 @@ class Conformance : public testing::TestWithParam<Path> {
   void Run(const Body& sender, const Body& receiver) {
     Run({}, sender, receiver);
   }
+
+ private:
+  std::optional<UcxOverLoopback> ucx_;
 };
 
 // Leaves out the paths within one process.

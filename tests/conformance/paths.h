@@ -14,6 +14,7 @@
 #include "tests/support/sanitizers.h"
 #include "tests/support/test_buffer.h"
 #include "tests/support/two_sides.h"
+#include "tests/support/variable.h"
 
 namespace tensorpipe_like::test {
 
@@ -30,6 +31,8 @@ inline constexpr uint64_t kReusedSeed = 0x2e05ed;
 
 struct Path {
   bool uses_cuda() const { return source.is_cuda() || target.is_cuda(); }
+  bool uses_ucx() const { return channel == "ucx"; }
+  bool has_own_threads() const { return uses_ucx() || channel == "striped"; }
   Sharing sharing() const {
     return channel.ends_with("mapped") ? Sharing::kShared : Sharing::kPrivate;
   }
@@ -50,8 +53,9 @@ inline std::vector<Path> AllPaths() {
   constexpr Device kCpu = Device::Cpu();
   constexpr Device kGpu = Device::Cuda(0);
   constexpr Placement kThreads = Placement::kTwoThreads;
-  return {
+  std::vector<Path> paths = {
       {"TcpBasic", kAnyTcpUrl, "tcp", "basic"},
+      {"TcpStriped", kAnyTcpUrl, "tcp", "striped"},
       {"ShmBasic", kAnyShmUrl, "shm", "basic"},
       {"ShmCma", kAnyShmUrl, "shm", "cma"},
       {"ShmMapped", kAnyShmUrl, "shm", "mapped"},
@@ -65,11 +69,17 @@ inline std::vector<Path> AllPaths() {
       {"CpuToCuda", kAnyShmUrl, "shm", "cuda_staged", kCpu, kGpu},
       {"CudaToCpu", kAnyShmUrl, "shm", "cuda_staged", kGpu, kCpu},
   };
+  if (kHaveUcx) {
+    paths.push_back({"TcpUcx", kAnyTcpUrl, "tcp", "ucx"});
+    paths.push_back({"TcpUcxCuda", kAnyTcpUrl, "tcp", "ucx", kGpu, kGpu});
+  }
+  return paths;
 }
 
 inline std::vector<Path> AllPathsAndTls() {
   std::vector<Path> paths = AllPaths();
   for (Path path : {Path{"TlsBasic", kAnyTcpUrl, "tcp", "basic"},
+                    Path{"TlsStriped", kAnyTcpUrl, "tcp", "striped"},
                     Path{"TlsThenShm", kAnyTcpUrl, "shm", ""}}) {
     path.authenticated = true;
     paths.push_back(path);
@@ -77,7 +87,8 @@ inline std::vector<Path> AllPathsAndTls() {
   // A sanitizer is slow, and other paths show it the code of these.
   std::erase_if(paths, [](const Path& path) {
     const std::string& name = path.name;
-    if (name == "TcpCudaStaged" || name == "TlsThenShm")
+    if (name == "TcpCudaStaged" || name == "TlsThenShm" ||
+        name == "TlsStriped" || name == "TcpUcxCuda")
       return kAddressSanitizer || kThreadSanitizer;
     return kThreadSanitizer && (name == "CpuToCuda" || name == "CudaToCpu" ||
                                 name == "ShmCudaIpcMapped");

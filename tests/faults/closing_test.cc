@@ -62,8 +62,8 @@ class Closer {
                            .linger = limit,
                            .log_sink = [](LogLevel, std::string_view) {}},
             path.source)),
-        pipe(OrDie(
-            ConnectSides(side, party->context, path.url, PolicyFor(path)))),
+        pipe(OrDie(ConnectSidesKeeping(listener, side, party->context, path.url,
+                                       PolicyFor(path)))),
         limit_(limit) {}
 
   // A destructor has no result.
@@ -79,6 +79,7 @@ class Closer {
   }
 
   std::unique_ptr<Party> party;
+  Listener listener;
   Pipe pipe;
 
  private:

@@ -38,6 +38,7 @@ absl::Status Party::Receive(const Pipe& pipe, uint64_t seed) const {
 }
 
 void Faults::SetUp() {
+  if (GetParam().uses_ucx()) ucx_.emplace();
   if (GetParam().uses_cuda()) {
     SKIP_WITHOUT_CUDA();
     AllowStaleGpuReads(GetParam().sharing() == Sharing::kShared);

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "gtest/gtest.h"
 #include "tensorpipe_like/tensorpipe_like.h"
@@ -46,6 +47,9 @@ class Party {
 class Faults : public testing::TestWithParam<Path> {
  protected:
   void SetUp() override;
+
+ private:
+  std::optional<UcxOverLoopback> ucx_;
 };
 
 // Leaves out the paths within one process.

@@ -17,12 +17,15 @@ constexpr uint64_t kEagerCount = 5;
 // One end of a pipe on one path.
 struct Stalled {
   Stalled(Side& side, const Path& path)
-      : party({.credit_bytes = kLittleCredit, .peer_timeout = kImpatience},
+      : party({.credit_bytes = kLittleCredit,
+               .peer_timeout = kImpatience,
+               .ucx = path.uses_ucx() ? Ucx::kOn : Ucx::kOff},
               side.is_local() ? path.source : path.target, path.sharing()),
-        pipe(OrDie(
-            ConnectSides(side, party.context, path.url, PolicyFor(path)))) {}
+        pipe(OrDie(ConnectSidesKeeping(listener, side, party.context, path.url,
+                                       PolicyFor(path)))) {}
 
   const Party party;
+  Listener listener;
   const Pipe pipe;
   std::vector<Operation> sends;
   IncomingMessage held;
@@ -50,6 +53,7 @@ void CatchUp(const Stalled& end) {
 // All paths wait at once, so that the wait is paid for only once.
 TEST(SlowPeer, IsNotTakenForDeadOnAnyPath) {
   const bool has_cuda = CudaIsRequired() || CudaAvailability().ok();
+  const UcxOverLoopback ucx;
   RunTwoSides([&](Side& side) {
     std::deque<Stalled> ends;
     for (const Path& path : PathsBetweenProcesses()) {

@@ -18,6 +18,8 @@ class FrameTracker {
   FrameTracker(Tripwire& wire, Direction direction)
       : wire_(wire), direction_(direction) {}
 
+  Direction direction() const { return direction_; }
+
   // How many bytes may pass before the next place of interest.
   size_t Allowance() const {
     for (const size_t place : {kMidHeader, sizeof header_, middle()}) {
@@ -82,6 +84,10 @@ class WiredConnection final : public Connection {
   absl::StatusOr<size_t> Write(Segments from) override {
     return Move(&Connection::Write, from, writes_);
   }
+  absl::StatusOr<int> Detach() override {
+    detached_ = true;
+    return inner_->Detach();
+  }
   absl::StatusOr<uint64_t> SendFd(int fd) override {
     absl::StatusOr<uint64_t> ticket = inner_->SendFd(fd);
     wire_.Pass(Direction::kWrite, "after passing a descriptor");
@@ -108,6 +114,7 @@ class WiredConnection final : public Connection {
   // Moves as much as the inner connection would, but point by point.
   absl::StatusOr<size_t> Move(decltype(&Connection::Read) call,
                               Segments segments, FrameTracker& tracker) {
+    if (detached_) return MoveOnStripe(call, segments, tracker.direction());
     size_t total = 0;
     for (SegmentCursor cursor(segments); !cursor.done();) {
       const Segment piece = cursor.Next(tracker.Allowance());
@@ -120,8 +127,19 @@ class WiredConnection final : public Connection {
     return total;
   }
 
+  // A stripe has no frames. Its points lie before a chunk's last byte.
+  absl::StatusOr<size_t> MoveOnStripe(decltype(&Connection::Read) call,
+                                      Segments segments, Direction direction) {
+    constexpr size_t kMostBytes = 48 * kKiB;
+    const Segment piece = SegmentCursor(segments).Next(kMostBytes);
+    absl::StatusOr<size_t> count = (*inner_.*call)({&piece, 1});
+    if (count.value_or(0) == kMostBytes) wire_.Pass(direction, "in a chunk");
+    return count;
+  }
+
   const std::unique_ptr<Connection> inner_;
   Tripwire& wire_;
+  bool detached_ = false;
   FrameTracker reads_;
   FrameTracker writes_;
 };

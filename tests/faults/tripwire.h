@@ -18,9 +18,9 @@ namespace tensorpipe_like::test {
 enum class Direction { kWrite, kRead };
 
 // Every frame but a heartbeat has up to three points: within its header, within
-// the rest, and at its end. A new connection and a passed descriptor are points
-// too. The directions are counted apart, since timing decides how they
-// interleave.
+// the rest, and at its end. A new connection, a passed descriptor and some
+// places in a stripe's chunks are points too. The directions are counted apart,
+// since timing decides how they interleave.
 struct Point {
   Direction direction = Direction::kWrite;
   int index = 0;

@@ -42,6 +42,7 @@ protocol::PeerSettings SettingsFor(uint64_t start) {
       .peer_timeout = absl::Seconds(40),
       .limits = {.descriptor_bytes = 1024, .tensors = 16},
       .max_backlog = kFuzzBacklog};
+  if ((start & kGranting) != 0) settings.ahead_bytes = kFuzzBacklog;
   if ((start & kDemandingPeer) != 0) {
     settings.peer = {.credit_bytes = UINT64_MAX,
                      .peer_timeout = absl::ZeroDuration(),

@@ -15,6 +15,7 @@ namespace tensorpipe_like::fuzz {
 enum Start : uint64_t {
   kOpened = 1,         // With basic alone.
   kDemandingPeer = 2,  // A huge window, a tiny timeout and low limits.
+  kGranting = 4,
 };
 
 // Each with its arguments.

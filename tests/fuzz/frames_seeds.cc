@@ -248,6 +248,27 @@ void AddSendingSeeds(std::vector<std::string>& seeds) {
       .AddTo(seeds);
 }
 
+void AddGrantSeeds(std::vector<std::string>& seeds) {
+  const ScriptedFrame whole = protocol::WholeMessageOf(Layouts()[kBulkLayout]);
+  for (const auto step : {FramesStep::kReceiveInto, FramesStep::kReceiveNew}) {
+    Seed waiting(kOpened | kGranting);
+    waiting.Do(step, kBulkLayout, kPlainly);
+    Seed(waiting).Say(whole).Say(whole).AddTo(seeds);
+    waiting.Do(FramesStep::kCancel, 0)
+        .Say(whole)
+        .Do(step, kBulkLayout, kPlainly)
+        .AddTo(seeds);
+  }
+  Seed sending;
+  sending.Say(FrameType::kGrant, 5, 1, 10'000, 6000)
+      .Do(FramesStep::kToggleReading)
+      .Do(FramesStep::kSend, kBulkLayout)
+      .Do(FramesStep::kSend, kBulkLayout);
+  Seed(sending).Do(FramesStep::kCancel, 0).AddTo(seeds);
+  Seed(sending).Say(FrameType::kStop, 0).AddTo(seeds);
+  sending.Do(FramesStep::kToggleReading).AddTo(seeds);
+}
+
 }  // namespace
 
 std::vector<std::string> Seeds() {
@@ -255,6 +276,7 @@ std::vector<std::string> Seeds() {
   AddEagerSeeds(seeds);
   AddReceivingSeeds(seeds);
   AddSendingSeeds(seeds);
+  AddGrantSeeds(seeds);
   return seeds;
 }
 

@@ -1,7 +1,9 @@
 // Plays a pipe's whole life again and again against a healthy peer, with one
 // allocation after another as the first to fail.
+#include <algorithm>
 #include <atomic>
 #include <filesystem>
+#include <optional>
 #include <ostream>
 #include <string>
 #include <tuple>
@@ -12,6 +14,7 @@
 #include "tests/memory/failing_new.h"
 #include "tests/support/sanitizers.h"
 #include "tests/support/status.h"
+#include "tests/support/variable.h"
 
 namespace tensorpipe_like::test {
 namespace {
@@ -25,6 +28,9 @@ struct Setting {
   Device device = {};
   bool authenticated = false;
 
+  bool Requires(const char* path) const {
+    return std::ranges::count(paths.require, path) > 0;
+  }
   Credentials credentials() const {
     return authenticated ? TestSecret() : Credentials();
   }
@@ -36,15 +42,20 @@ void PrintTo(const Setting& setting, std::ostream* out) {
 
 std::vector<Setting> AllSettings() {
   constexpr Device kGpu = Device::Cuda(0);
-  return {{"ConnectsByTcp", Part::kConnects, {{"tcp"}}},
-          {"ListensAndMovesToShm", Part::kListens, {}},
-          {"ConnectsByTls", Part::kConnects, {{"tcp"}}, {}, true},
-          {"ListensByTlsAndMovesToShm", Part::kListens, {}, {}, true},
-          {"Cma", Part::kConnects, {{"cma"}}},
-          {"CudaStaged", Part::kListens, {{"cuda_staged"}}, kGpu},
-          {"CudaIpc", Part::kConnects, {}, kGpu},
-          {"Xth", Part::kTalksToItself, {}},
-          {"CudaXth", Part::kTalksToItself, {}, kGpu}};
+  std::vector<Setting> settings = {
+      {"ConnectsByTcp", Part::kConnects, {{"tcp"}}},
+      {"ListensAndMovesToShm", Part::kListens, {}},
+      {"ConnectsByTls", Part::kConnects, {{"tcp"}}, {}, true},
+      {"ListensByTlsAndMovesToShm", Part::kListens, {}, {}, true},
+      {"ConnectsStripes", Part::kConnects, {{"tcp", "striped"}}},
+      {"ListensForTlsStripes", Part::kListens, {{"tcp", "striped"}}, {}, true},
+      {"Cma", Part::kConnects, {{"cma"}}},
+      {"CudaStaged", Part::kListens, {{"cuda_staged"}}, kGpu},
+      {"CudaIpc", Part::kConnects, {}, kGpu},
+      {"Xth", Part::kTalksToItself, {}},
+      {"CudaXth", Part::kTalksToItself, {}, kGpu}};
+  if (kHaveUcx) settings.push_back({"Ucx", Part::kConnects, {{"tcp", "ucx"}}});
+  return settings;
 }
 
 size_t OpenFds() {
@@ -127,6 +138,7 @@ class Victim {
   }
 
   absl::Status UsePipe(const Context& context) {
+    const absl::Cleanup stop = [&] { InLibrary([&] { listener_ = {}; }); };
     auto pipe = Open(context);
     if (!pipe.ok()) return pipe.status();
     const absl::Cleanup drop = [&] { InLibrary([&] { *pipe = {}; }); };
@@ -173,11 +185,11 @@ class Victim {
     auto listener =
         InLibrary([&] { return context.Listen("tcp://localhost:0", options); });
     if (!listener.ok()) return listener.status();
-    const absl::Cleanup drop = [&] { InLibrary([&] { *listener = {}; }); };
-    side_.Tell(listener->url());
+    listener_ = *std::move(listener);
+    side_.Tell(listener_.url());
     // A handshake that runs out is dropped, and no accept hears of it.
     while (true) {
-      auto pipe = InLibrary([&] { return listener->Accept({kBriefly}); });
+      auto pipe = InLibrary([&] { return listener_.Accept({kBriefly}); });
       if (!absl::IsDeadlineExceeded(pipe.status())) return pipe;
       if (FailingNew::HasFailed()) return absl::ResourceExhaustedError("");
     }
@@ -271,6 +283,7 @@ class Victim {
   const std::string peer_url_;
   const TestBuffer small_;
   const TestBuffer large_;
+  Listener listener_;
   std::atomic<int> callbacks_run_ = 0;
   std::atomic<int> callbacks_owed_ = 0;
 };
@@ -280,7 +293,14 @@ bool IsExplained(const absl::Status& status, const Setting& setting) {
   if (setting.part == Part::kTalksToItself && absl::IsUnavailable(status)) {
     return true;  // It was the pipe's other end that ran out.
   }
-  if (setting.device.is_cuda() && CauseOf(status) == Cause::kPeerClosed) {
+  const bool has_no_other =
+      setting.Requires("striped") || setting.Requires("ucx");
+  if (has_no_other && (CauseOf(status) == Cause::kNoPath ||
+                       CauseOf(status) == Cause::kDropped)) {
+    return true;  // The peer may be the first to say why the channel failed.
+  }
+  if ((has_no_other || setting.device.is_cuda()) &&
+      CauseOf(status) == Cause::kPeerClosed) {
     return true;  // No channel could be opened, so the peer's receive failed.
   }
   return absl::IsResourceExhausted(status) || Contains(status, "out of memory");
@@ -338,6 +358,8 @@ TEST_P(Allocations, MayFailWithoutACrashAHangOrHarmToAnotherPipe) {
   if (setting.device.is_cuda()) {
     SKIP_WITHOUT_CUDA();
   }
+  std::optional<UcxOverLoopback> ucx;
+  if (setting.Requires("ucx")) ucx.emplace();
   RunTwoSides(
       [&](Side& side) {
         Sweep(side, setting, std::get<Shortage>(GetParam()),

@@ -19,11 +19,11 @@ namespace {
 
 class ScriptedConnection final : public Connection {
  public:
-  explicit ScriptedConnection(ScriptedWire& wire) : wire_(wire) {
+  ScriptedConnection(ScriptedWire& wire, bool costly_calls) : wire_(wire) {
     traits_.peer_address = "a script";
     traits_.peer_pid = getpid();
     traits_.passes_fds = traits_.same_user = true;
-    traits_.costly_calls = false;
+    traits_.costly_calls = costly_calls;
   }
 
   const ConnectionTraits& traits() const override { return traits_; }
@@ -119,6 +119,15 @@ ScriptedFrame MessageOfTensors(const std::vector<ScriptedTensor>& tensors,
   return {FrameType::kMessage, std::string(body.view()), payload_size};
 }
 
+ScriptedFrame WholeMessageOf(const std::vector<ScriptedTensor>& tensors) {
+  ScriptedFrame frame = MessageOfTensors(tensors);
+  frame.type = FrameType::kWholeMessage;
+  for (const ScriptedTensor& each : tensors) {
+    if (each.is_bulk) frame.payload_size += each.size;
+  }
+  return frame;
+}
+
 ScriptedFrame OpenLaneFrame(uint64_t lane, std::string_view channel,
                             const Route& route) {
   WireWriter body;
@@ -150,8 +159,8 @@ ScriptedFrame ReasonFrame(FrameType type, uint64_t number,
   return FrameOf(type, WireWriter().Number(number).Bytes(reason));
 }
 
-std::unique_ptr<Connection> ScriptedWire::Connect() {
-  return std::make_unique<ScriptedConnection>(*this);
+std::unique_ptr<Connection> ScriptedWire::Connect(bool costly_calls) {
+  return std::make_unique<ScriptedConnection>(*this, costly_calls);
 }
 
 std::vector<ScriptedFrame> ScriptedPeer::Opening(bool with_mapped) {
@@ -168,9 +177,9 @@ std::vector<ScriptedFrame> ScriptedPeer::Opening(bool with_mapped) {
   return frames;
 }
 
-ScriptedPeer::ScriptedPeer(PeerSettings settings)
-    : victim("victim", WithRealChannels(std::move(settings), gpu),
-             wire.Connect()) {}
+ScriptedPeer::ScriptedPeer(const PeerSettings& settings)
+    : victim("victim", WithRealChannels(settings, gpu),
+             wire.Connect(settings.ahead_bytes > 0)) {}
 
 void ScriptedPeer::Open() {
   for (const ScriptedFrame& frame : Opening()) Say(frame);

@@ -41,6 +41,7 @@ struct ScriptedTensor {
 
 ScriptedFrame MessageOfTensors(const std::vector<ScriptedTensor>& tensors,
                                std::string_view metadata = "");
+ScriptedFrame WholeMessageOf(const std::vector<ScriptedTensor>& tensors);
 ScriptedFrame OpenLaneFrame(uint64_t lane, std::string_view channel,
                             const Route& route = {});
 ScriptedFrame VerdictFrame(const Verdict& verdict);
@@ -55,7 +56,8 @@ ScriptedFrame ReasonFrame(FrameType type, uint64_t number,
 
 // The peer's end of a connection that passes for shm within this process.
 struct ScriptedWire {
-  std::unique_ptr<Connection> Connect();
+  // Grants need costly calls.
+  std::unique_ptr<Connection> Connect(bool costly_calls);
 
   std::string unread;  // By the session.
   std::string written;
@@ -77,7 +79,7 @@ class ScriptedPeer {
   // `with_mapped` leaves out the refusal of that lane.
   static std::vector<ScriptedFrame> Opening(bool with_mapped = false);
 
-  explicit ScriptedPeer(PeerSettings settings = {});
+  explicit ScriptedPeer(const PeerSettings& settings = {});
 
   // Each runs the session until it has nothing to do.
   void Open();

@@ -299,6 +299,13 @@ TEST(Session, RandomCancellationsLoseNothingUnannounced) {
   }
 }
 
+TEST(Session, RandomCancellationsLoseNothingWithGrantsEither) {
+  for (uint32_t seed = 0; seed < 60; ++seed) {
+    Simulation sim(seed, {.ahead_bytes = kBulk << (seed / 2 % 3)});
+    ScrambleAndExpectDelivery(sim, seed);
+  }
+}
+
 TEST(Session, LanesThatFailAtAnyMomentAtEitherEndStrandNothing) {
   int with_failures = 0;
   for (uint32_t seed = 1; seed < 60; seed += 2) {

@@ -215,7 +215,8 @@ SimulatedPeer::SimulatedPeer(const std::string& name,
                 .version = kNewestVersion,
                 .own = hello,
                 .peer = settings.peer.value_or(hello),
-                .max_backlog = settings.max_backlog},
+                .max_backlog = settings.max_backlog,
+                .grant_terms = {settings.ahead_bytes, settings.eager_bytes}},
       Session::Callbacks{
           [this](const absl::Status& status) { opened = status; }, [] {}});
 }

@@ -38,6 +38,7 @@ class SimulatedLoop final : public EventLoop {
       std::shared_ptr<Fence> fence,
       absl::AnyInvocable<void(absl::Status)> callback) override;
   void Dispose(std::shared_ptr<void> /*object*/) override {}
+  absl::Duration Now() const override { return now_; }
   void Log(LogLevel level, std::string_view line) override;
 
  private:
@@ -96,6 +97,7 @@ struct PeerSettings {
   size_t max_backlog = Agreement().max_backlog;
   std::optional<Hello> peer = {};  // Default: the same as this side's.
   std::function<void(Paths&)> change_paths = {};
+  size_t ahead_bytes = 0;
 };
 
 class SimulatedPeer {

@@ -12,6 +12,10 @@ add_library(tpl_test_support STATIC
 tpl_target_defaults(tpl_test_support)
 target_link_libraries(tpl_test_support PUBLIC tensorpipe_like GTest::gtest ${CMAKE_DL_LIBS})
 
+if(TPL_HAVE_UCX)
+  target_compile_definitions(tpl_test_support PUBLIC TPL_TEST_HAVE_UCX)
+endif()
+
 # Gigabytes go through it, in debug builds too.
 set_source_files_properties(pattern.cc PROPERTIES COMPILE_OPTIONS -O3)
 

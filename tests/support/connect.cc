@@ -12,13 +12,21 @@ Credentials TestSecret() {
 absl::StatusOr<Pipe> ConnectSides(Side& side, const Context& context,
                                   const std::string& url,
                                   const PathPolicy& paths) {
+  Listener listener;
+  return ConnectSidesKeeping(listener, side, context, url, paths);
+}
+
+absl::StatusOr<Pipe> ConnectSidesKeeping(Listener& kept, Side& side,
+                                         const Context& context,
+                                         const std::string& url,
+                                         const PathPolicy& paths) {
   if (side.is_peer()) return context.Connect(side.Hear(), {.paths = paths});
-  const absl::StatusOr<Listener> listener =
-      context.Listen(url, {.paths = paths});
+  absl::StatusOr<Listener> listener = context.Listen(url, {.paths = paths});
   if (!listener.ok()) return listener.status();
-  side.Tell(listener->url());
+  kept = *std::move(listener);
+  side.Tell(kept.url());
   // As long as the peer's Connect() goes on trying.
-  return listener->Accept({.timeout = ConnectOptions().timeout});
+  return kept.Accept({.timeout = ConnectOptions().timeout});
 }
 
 BytesByChannel CarriedBytes(const TrafficInfo& traffic) {

@@ -27,6 +27,12 @@ absl::StatusOr<Pipe> ConnectSides(Side& side, const Context& context,
                                   const std::string& url = kAnyTcpUrl,
                                   const PathPolicy& paths = {});
 
+// The same, but the listener stays open in `kept`, for stripes.
+absl::StatusOr<Pipe> ConnectSidesKeeping(Listener& kept, Side& side,
+                                         const Context& context,
+                                         const std::string& url,
+                                         const PathPolicy& paths);
+
 // By channel name, leaving out the channels that carried nothing.
 using BytesByChannel = std::map<std::string, uint64_t>;
 BytesByChannel CarriedBytes(const TrafficInfo& traffic);
