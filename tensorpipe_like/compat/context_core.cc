@@ -15,8 +15,10 @@ constexpr char kUnnamed[] = "an unnamed TensorPipe context";
 constexpr absl::Duration kLinger = absl::Seconds(5);
 
 Context NewNativeContext(const std::string& name) {
-  absl::StatusOr<Context> context = Context::Create(
-      {.name = name.empty() ? kUnnamed : name, .linger = kLinger});
+  absl::StatusOr<Context> context =
+      Context::Create({.name = name.empty() ? kUnnamed : name,
+                       .linger = kLinger,
+                       .ucx = Ucx::kOff});
   if (!context.ok()) throw std::runtime_error(MessageOf(context.status()));
   return *std::move(context);
 }

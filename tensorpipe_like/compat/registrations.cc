@@ -18,7 +18,7 @@ namespace {
 constexpr std::string_view kLastResortName = "last_resort";
 
 // `basic` again, for tensors that no registered channel can take. TensorPipe's
-// cma and xth work over TCP, and its mpt works at all; their twins do not.
+// cma and xth work over TCP, and its mpt over shm; their twins do not.
 class LastResortChannel final : public Channel {
  public:
   explicit LastResortChannel(std::shared_ptr<Channel> basic)
@@ -81,6 +81,18 @@ std::optional<int64_t> PriorityOf(std::string_view native_name,
   return highest;
 }
 
+// For a back end that has just been enrolled, if it is viable.
+void AddUcx(const std::vector<Registration>& list, const Twin* twin,
+            const ChannelRegistry& registry, std::string_view name) {
+  constexpr int kBesideTheNativeOne = 151;
+  if (list.empty() || list.back().twin != twin || registry.Find(name).ok()) {
+    return;
+  }
+  const absl::Status status =
+      registry.Register(name, kBesideTheNativeOne, NewUcxChannel());
+  if (!status.ok()) Throw(status);
+}
+
 }  // namespace
 
 Registrations::Registrations(const Context& native) : native_(native) {
@@ -94,13 +106,19 @@ Registrations::Registrations(const Context& native) : native_(native) {
 
 void Registrations::Add(int64_t priority, std::string name,
                         const tensorpipe::transport::Context* transport) {
-  Enrol(transports_, priority, std::move(name), transport);
+  const Twin* twin = Enrol(transports_, priority, std::move(name), transport);
+  if (twin == &kIbv) {
+    AddUcx(transports_, twin, native_.cpu_channels(), kIbvChannelName);
+  }
 }
 
 void Registrations::Add(int64_t priority, std::string name,
                         const tensorpipe::channel::Context* channel) {
   const Twin* twin = Enrol(channels_, priority, std::move(name), channel);
   if (twin != nullptr) routes_ |= twin->routes;
+  if (twin == &kCudaGdr) {
+    AddUcx(channels_, twin, native_.cuda_channels(), twin->native_name);
+  }
 }
 
 Registration Registrations::TransportNamed(const std::string& scheme) const {
@@ -143,7 +161,7 @@ void Registrations::ForbidChannels(const ChannelRegistry& registry,
     const std::optional<int64_t> priority = PriorityOf(entry.name, channels_);
     if (priority > best_of_later) {
       best_of_later = priority;
-    } else if (entry.name != kLastResortName &&
+    } else if (entry.name != kLastResortName && entry.name != kIbvChannelName &&
                entry.name != kCudaBasic.native_name) {
       policy.forbid.push_back(entry.name);
     }

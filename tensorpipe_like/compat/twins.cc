@@ -1,26 +1,46 @@
 #include "tensorpipe_like/compat/twins.h"
 
+#include <cstdlib>
+#include <filesystem>
+#include <optional>
+#include <system_error>
+
 #include "tensorpipe_like/compat/errors.h"
 
 namespace tensorpipe_like::compat {
 namespace {
 
 // It has no thread, and is made for its registries alone.
-Context NewIdleContext() {
+Context NewIdleContext(std::optional<Ucx> ucx = Ucx::kOff) {
   return ValueOrThrow(Context::Create({.progress = Progress::kManual,
                                        .log_level = LogLevel::kOff,
-                                       .credentials = Credentials()}));
+                                       .credentials = Credentials(),
+                                       .ucx = ucx}));
+}
+
+bool HasRdmaDevice() {
+  std::error_code error;
+  return !std::filesystem::is_empty("/sys/class/infiniband", error) && !error;
 }
 
 }  // namespace
 
 bool IsViable(const Twin& twin) {
   const std::string_view name = twin.native_name;
-  if (name.empty()) return false;
+  if (&twin == &kIbv) return NewUcxChannel() != nullptr;
   const Context context = NewIdleContext();
+  if (&twin == &kCudaGdr) {
+    return CudaOf(context) != nullptr && NewUcxChannel() != nullptr;
+  }
   if (twin.routes == kNoRoutes) return context.transports().Find(name).ok();
   if (twin.routes == kCpuToCpu) return context.cpu_channels().Find(name).ok();
   return CudaOf(context) != nullptr && context.cuda_channels().Find(name).ok();
+}
+
+std::shared_ptr<Channel> NewUcxChannel() {
+  std::optional<Ucx> use;
+  if (std::getenv("TPL_UCX") == nullptr && HasRdmaDevice()) use = Ucx::kOn;
+  return NewIdleContext(use).cpu_channels().Find("ucx").value_or(nullptr);
 }
 
 const std::shared_ptr<DeviceType>& CudaOfThisProcess() {

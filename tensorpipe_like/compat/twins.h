@@ -20,8 +20,6 @@ enum Routes : unsigned {
 
 struct Twin {
   std::string_view name;
-
-  // Empty if the library has no such back end.
   std::string_view native_name;
 
   // None for a transport.
@@ -30,19 +28,27 @@ struct Twin {
 
 inline constexpr Twin kUv = {"uv", "tcp"};
 inline constexpr Twin kShm = {"shm", "shm"};
-inline constexpr Twin kIbv = {"ibv", ""};
+inline constexpr Twin kIbv = {"ibv", "tcp"};
 inline constexpr Twin kBasic = {"basic", "basic", kCpuToCpu};
 inline constexpr Twin kCma = {"cma", "cma", kCpuToCpu};
 inline constexpr Twin kXth = {"xth", "xth", kCpuToCpu};
-inline constexpr Twin kMpt = {"mpt", "", kCpuToCpu};
+inline constexpr Twin kMpt = {"mpt", "striped", kCpuToCpu};
 inline constexpr Twin kCudaBasic = {"cuda_basic", "cuda_staged",
                                     kGpuToGpu | kCpuWithGpu};
 inline constexpr Twin kCudaIpc = {"cuda_ipc", "cuda_ipc", kGpuToGpu};
 inline constexpr Twin kCudaXth = {"cuda_xth", "cuda_xth", kGpuToGpu};
-inline constexpr Twin kCudaGdr = {"cuda_gdr", "", kGpuToGpu};
+inline constexpr Twin kCudaGdr = {"cuda_gdr", "gdr_ucx", kGpuToGpu};
 
-// Whether the twin exists, and can work in this process.
+// Registering ibv or cuda_gdr adds the ucx channel to a context that was made
+// without it: for ibv under this name, and for cuda_gdr under its native one.
+inline constexpr std::string_view kIbvChannelName = "ibv_ucx";
+
+// Whether the twin can work in this process.
 bool IsViable(const Twin& twin);
+
+// Null unless UCX loads, and TPL_UCX asks for it or is unset on a host with an
+// RDMA device. Programs such as PyTorch register whatever is viable.
+std::shared_ptr<Channel> NewUcxChannel();
 
 // For questions that come without a context. Null if CUDA cannot work here.
 const std::shared_ptr<DeviceType>& CudaOfThisProcess();

@@ -45,6 +45,9 @@ endif()
 tpl_add_test(compat_differences_test NO_MAIN
   SOURCES faults_not_reproduced_test.cc native_peer_test.cc
   LIBRARIES compat_test_support)
+if(TPL_HAVE_UCX)
+  target_compile_definitions(compat_differences_test PRIVATE TPL_TEST_HAVE_UCX)
+endif()
 
 # Debian's TensorPipe has no CUDA.
 if(TPL_HAVE_CUDA)

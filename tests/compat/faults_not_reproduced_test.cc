@@ -3,11 +3,14 @@
 
 #include <array>
 #include <csignal>
+#include <filesystem>
+#include <fstream>
 #include <stdexcept>
 #include <thread>
 
 #include "tests/compat/echo_process.h"
 #include "tests/compat/harness.h"
+#include "tests/support/variable.h"
 
 namespace compat_test {
 namespace {
@@ -175,16 +178,22 @@ INSTANTIATE_TEST_SUITE_P(, Differences,
                                          Route{"shm", "basic"}),
                          RouteName);
 
-TEST(WithoutATwin, BackEndsAreNotViable) {
-  EXPECT_FALSE(tp::transport::ibv::create()->isViable());
-  EXPECT_FALSE(tp::channel::mpt::create({}, {})->isViable());
-  EXPECT_FALSE(tp::channel::cuda_gdr::create()->isViable());
-  EXPECT_FALSE(tp::channel::cuda_gdr::create({{"mlx5_0"}})->isViable());
+TEST(BackEnds, WorkOnlyUnderAPipe) {
   EXPECT_THROW(tp::transport::uv::create()->connect("127.0.0.1:0"),
                std::runtime_error);
 }
 
-TEST(WithoutATwin, TensorsOfAProgramWithOnlyMptStillMove) {
+bool HasThreadCalled(const std::string& name) {
+  for (const auto& task :
+       std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string comm;
+    std::ifstream(task.path() / "comm") >> comm;
+    if (comm == name) return true;
+  }
+  return false;
+}
+
+TEST(BackEnds, MptIsTheStripedChannel) {
   const auto make = [] {
     auto context = std::make_shared<tp::Context>();
     context->registerTransport(0, "tcp", tp::transport::uv::create());
@@ -193,6 +202,31 @@ TEST(WithoutATwin, TensorsOfAProgramWithOnlyMptStillMove) {
   };
   const Link link(make(), make(), {"tcp://127.0.0.1"}, "tcp");
   ExpectDelivery(*link.client, *link.server, {"", {}, {Pattern(1'000'000, 1)}});
+  EXPECT_TRUE(HasThreadCalled("tpl-stripe"));
+}
+
+TEST(BackEnds, IbvAndCudaGdrAreNotViableWithoutUcx) {
+  const tensorpipe_like::test::ScopedVariable off("TPL_UCX", "off");
+  EXPECT_FALSE(tp::transport::ibv::create()->isViable());
+  EXPECT_FALSE(tp::channel::cuda_gdr::create()->isViable());
+  EXPECT_FALSE(tp::channel::cuda_gdr::create({{"mlx5_0"}})->isViable());
+}
+
+TEST(BackEnds, IbvIsTheUcxChannel) {
+  if (!tensorpipe_like::test::kHaveUcx) GTEST_SKIP() << "UCX is left out.";
+  const tensorpipe_like::test::UcxOverLoopback ucx{};
+  const auto make = [] {
+    auto context = std::make_shared<tp::Context>();
+    context->registerTransport(0, "ibv", tp::transport::ibv::create());
+    context->registerChannel(0, "basic", tp::channel::basic::create());
+    context->registerChannel(1, "gdr", tp::channel::cuda_gdr::create());
+    return context;
+  };
+  EXPECT_EQ(tp::channel::cuda_gdr::create()->isViable(),
+            tp::channel::cuda_xth::create()->isViable());
+  const Link link(make(), make(), {"ibv://127.0.0.1"}, "ibv");
+  ExpectDelivery(*link.client, *link.server, {"", {}, {Pattern(1'000'000, 1)}});
+  EXPECT_TRUE(HasThreadCalled("tpl-ucx"));
 }
 
 TEST(BadAddresses, FailOnlyTheirOwnCall) {
