@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "examples/common/command_line.h"
 #include "tensorpipe_like/context.h"
 #include "tensorpipe_like/device_type.h"
@@ -10,6 +11,7 @@
 #include "tensorpipe_like/text.h"
 #include "tools/tpl/commands.h"
 #include "tools/tpl/json_output.h"
+#include "tools/tpl/rdma_devices.h"
 #include "tools/tpl/reports.h"
 
 namespace programs {
@@ -44,7 +46,8 @@ HostReport SurveyHost(const tpl::Context& context) {
   return {.transports = Survey(context.transports()),
           .cpu_channels = Survey(context.cpu_channels()),
           .cuda_channels = Survey(context.cuda_channels()),
-          .device_types = Survey(context.device_types())};
+          .device_types = Survey(context.device_types()),
+          .rdma_devices = ListRdmaDevices()};
 }
 
 void PrintSection(const char* title,
@@ -64,12 +67,25 @@ void PrintSection(const char* title,
   }
 }
 
+void PrintRdma(const HostReport& host) {
+  if (host.rdma_devices.empty()) return;
+  absl::PrintF("\nRDMA devices\n  %s\n",
+               absl::StrJoin(host.rdma_devices, ", "));
+  for (const BackendReport& channel : host.cpu_channels) {
+    if (channel.name != "ucx" || channel.status.ok()) continue;
+    absl::PrintF(
+        "  Only the ucx channel can use them. Install UCX, and set TPL_UCX=on\n"
+        "  at both ends. It does not encrypt: see docs/rdma.md.\n");
+  }
+}
+
 void PrintInfo(const HostReport& host) {
   absl::PrintF("tensorpipe_like %s\n", TPL_VERSION);
   PrintSection("Transports", host.transports);
   PrintSection("CPU channels", host.cpu_channels);
   PrintSection("CUDA channels", host.cuda_channels);
   PrintSection("Devices", host.device_types);
+  PrintRdma(host);
 }
 
 }  // namespace

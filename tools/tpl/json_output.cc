@@ -125,7 +125,8 @@ void PrintInfoJson(const HostReport& host) {
          {"transports", ListOf(host.transports, BackendJson)},
          {"cpu_channels", ListOf(host.cpu_channels, BackendJson)},
          {"cuda_channels", ListOf(host.cuda_channels, BackendJson)},
-         {"device_types", ListOf(host.device_types, DeviceTypeJson)}});
+         {"device_types", ListOf(host.device_types, DeviceTypeJson)},
+         {"rdma_devices", host.rdma_devices}});
 }
 
 void PrintPingJson(const LinkReport& link, const EchoReport& echo) {

@@ -27,6 +27,7 @@ struct HostReport {
   std::vector<BackendReport> cpu_channels;
   std::vector<BackendReport> cuda_channels;
   std::vector<BackendReport> device_types;
+  std::vector<std::string> rdma_devices;
 };
 
 struct LinkReport {
