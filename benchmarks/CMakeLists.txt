@@ -1,5 +1,6 @@
 add_subdirectory(crowd)
 add_subdirectory(encryption)
+add_subdirectory(links)
 add_subdirectory(load)
 add_subdirectory(reaction)
 add_subdirectory(strides)

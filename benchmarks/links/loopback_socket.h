@@ -1,0 +1,25 @@
+// Blocking TCP sockets on 127.0.0.1. Of a URL only the port counts.
+#ifndef BENCHMARKS_LINKS_LOOPBACK_SOCKET_H_
+#define BENCHMARKS_LINKS_LOOPBACK_SOCKET_H_
+
+#include <cstddef>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "examples/common/peer_process.h"
+#include "tensorpipe_like/unique_fd.h"
+
+namespace programs {
+
+using tensorpipe_like::UniqueFd;
+
+absl::StatusOr<UniqueFd> ListenOnLoopback(const Announce& announce);
+absl::StatusOr<UniqueFd> AcceptFrom(const UniqueFd& listener);
+absl::StatusOr<UniqueFd> ConnectToLoopback(const std::string& url);
+
+absl::Status WriteAll(const UniqueFd& socket, const char* data, size_t size);
+absl::Status ReadAll(const UniqueFd& socket, char* data, size_t size);
+
+}  // namespace programs
+
+#endif  // BENCHMARKS_LINKS_LOOPBACK_SOCKET_H_
