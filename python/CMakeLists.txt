@@ -1,0 +1,59 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind 3.1 CONFIG REQUIRED)
+
+nanobind_add_module(tpl_python NOMINSIZE NB_SUPPRESS_WARNINGS
+  native/allocations.cc
+  native/context_binding.cc
+  native/errors.cc
+  native/interpreter.cc
+  native/loan.cc
+  native/mailbox.cc
+  native/module.cc
+  native/owned_tensor.cc
+  native/parcel.cc
+  native/pending_call.cc
+  native/pipe_binding.cc
+  native/pipe_info_dict.cc
+  native/values.cc)
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
+tpl_target_defaults(tpl_python)
+target_compile_definitions(tpl_python PRIVATE TPL_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tpl_python PRIVATE tensorpipe_like tpl_dlpack)
+# Other modules in the process may hold another Abseil or libuv.
+target_link_options(tpl_python PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
+
+set(package ${CMAKE_CURRENT_BINARY_DIR}/tensorpipe_like)
+set_target_properties(tpl_python PROPERTIES
+  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
+
+if(SKBUILD)
+  # Unlike a RUNPATH, an RPATH also serves the bundled libraries' own needs.
+  target_link_options(tpl_python PRIVATE LINKER:--disable-new-dtags)
+  set_target_properties(tpl_python PROPERTIES INSTALL_RPATH $ORIGIN/libs)
+  install(TARGETS tpl_python LIBRARY DESTINATION tensorpipe_like)
+  install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND
+    \"${Python_EXECUTABLE}\" \"${CMAKE_CURRENT_SOURCE_DIR}/bundle_libraries.py\"
+    \"$<TARGET_FILE:tpl_python>\" \"\${CMAKE_INSTALL_PREFIX}/tensorpipe_like\")")
+  return()
+endif()
+
+# So that this folder of the build can go on PYTHONPATH.
+file(MAKE_DIRECTORY ${package})
+file(GLOB sources CONFIGURE_DEPENDS tensorpipe_like/*.py tensorpipe_like/*.pyi)
+foreach(source IN LISTS sources)
+  cmake_path(GET source FILENAME name)
+  file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
+endforeach()
+
+if(TPL_BUILD_TESTS)
+  add_test(NAME python_test
+    COMMAND Python::Interpreter -m pytest --quiet
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set(environment PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR} PYTHONDONTWRITEBYTECODE=1)
+  if(TPL_HAVE_CUDA)
+    list(APPEND environment TPL_TEST_SIM_CUDA=${PROJECT_BINARY_DIR}/sim-cuda)
+  endif()
+  set_tests_properties(python_test PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 900)
+endif()

@@ -1,0 +1,89 @@
+#include "python/native/allocations.h"
+
+#include <exception>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "python/native/errors.h"
+#include "python/native/values.h"
+#include "tensorpipe_like/layout.h"
+
+namespace tensorpipe_like::python {
+namespace {
+
+thread_local bool inside_allocator = false;
+
+void CheckAllocation(const TensorView& view, const TensorDescriptor& tensor,
+                     Device device) {
+  // Managed memory has no index.
+  const bool on_device = view.device == device ||
+                         (view.device == Device::Cuda() && device.is_cuda());
+  if (view.dtype != tensor.dtype || view.shape != tensor.shape || !on_device) {
+    Throw(absl::InvalidArgumentError(absl::StrCat(
+        "the allocator gave ", DescribeShape(view.dtype, view.shape), " on ",
+        view.device.ToString(), " for ",
+        DescribeShape(tensor.dtype, tensor.shape), " on ", device.ToString())));
+  }
+  if (view.read_only || !Check(Layout::Of(view)).contiguous()) {
+    Throw(absl::InvalidArgumentError(
+        "the allocator must give a writable, row-major array"));
+  }
+}
+
+}  // namespace
+
+Allocator Allocations::AsAllocator() {
+  return [this](const TensorDescriptor& tensor, Device device, Stream stream) {
+    absl::StatusOr<std::shared_ptr<void>> memory =
+        absl::AbortedError("the allocator gave no memory");
+    inside_allocator = true;
+    RunInPython([&] {
+      try {
+        memory = Allocate(tensor, device, stream);
+      } catch (const nb::python_error& error) {
+        error_ = nb::borrow(error.value());
+      } catch (const std::exception& error) {
+        memory = absl::InternalError(error.what());
+      }
+    });
+    inside_allocator = false;
+    return memory;
+  };
+}
+
+std::shared_ptr<void> Allocations::Allocate(const TensorDescriptor& tensor,
+                                            Device device, Stream stream) {
+  nb::object array =
+      allocator_(ToStr(tensor.name), ToTuple(tensor.shape),
+                 ToStr(tensor.dtype.ToString()), ToStr(device.ToString()));
+  TensorView view;
+  Loan loan(array, {.stream = stream, .in_background = true}, view);
+  CheckAllocation(view, tensor, device);
+  // The loan is the owner.
+  std::shared_ptr<void> memory(view.data, [](void* /*data*/) {});
+  given_.emplace(memory, Given{std::move(array), std::move(loan)});
+  return memory;
+}
+
+nb::object Allocations::ArrayOf(const Tensor& tensor) {
+  std::shared_ptr<void> memory = tensor.owner;
+  // The library does not ask for empty tensors.
+  if (!given_.contains(memory)) {
+    memory = Allocate({.name = tensor.name,
+                       .dtype = tensor.view.dtype,
+                       .shape = tensor.view.shape},
+                      tensor.view.device, tensor.view.stream);
+  }
+  return given_.at(memory).array;
+}
+
+void Allocations::Rethrow() const {
+  if (!error_.is_valid()) return;
+  PyErr_SetObject(error_.type().ptr(), error_.ptr());
+  throw nb::python_error();
+}
+
+bool Allocations::OnThisThread() { return inside_allocator; }
+
+}  // namespace tensorpipe_like::python

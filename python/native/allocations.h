@@ -1,0 +1,51 @@
+#ifndef PYTHON_NATIVE_ALLOCATIONS_H_
+#define PYTHON_NATIVE_ALLOCATIONS_H_
+
+#include <map>
+#include <memory>
+
+#include "python/native/interpreter.h"
+#include "python/native/loan.h"
+#include "tensorpipe_like/message.h"
+#include "tensorpipe_like/options.h"
+
+namespace tensorpipe_like::python {
+
+// Serves one receive with the program's allocator, and keeps the arrays that it
+// gave. It must outlive the receive. The GIL guards it.
+class Allocations {
+ public:
+  explicit Allocations(nb::handle allocator)
+      : allocator_(nb::borrow(allocator)) {}
+
+  // For ReceiveOptions. It takes the GIL itself.
+  Allocator AsAllocator();
+
+  // The array of a received tensor.
+  nb::object ArrayOf(const Tensor& tensor);
+
+  // Throws what the allocator raised, if it did.
+  void Rethrow() const;
+
+  // Whether this thread is inside an allocator, where no call may block.
+  static bool OnThisThread();
+
+ private:
+  struct Given {
+    nb::object array;
+    Loan loan;
+  };
+
+  std::shared_ptr<void> Allocate(const TensorDescriptor& tensor, Device device,
+                                 Stream stream);
+
+  nb::object allocator_;
+  nb::object error_;
+
+  // By owner, since a withdrawn message can leave some that are never used.
+  std::map<std::shared_ptr<void>, Given, std::owner_less<>> given_;
+};
+
+}  // namespace tensorpipe_like::python
+
+#endif  // PYTHON_NATIVE_ALLOCATIONS_H_

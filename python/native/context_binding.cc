@@ -1,0 +1,278 @@
+// Options come as dicts, in which None leaves the library's default.
+#include <array>
+#include <future>
+#include <stop_token>
+#include <string>
+#include <thread>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "python/native/errors.h"
+#include "python/native/handles.h"
+#include "python/native/owned_tensor.h"
+#include "python/native/pending_call.h"
+#include "python/native/values.h"
+
+namespace tensorpipe_like::python {
+namespace {
+
+// By the values of LogLevel.
+constexpr std::array kLogLevels = {"debug", "info", "warning", "off"};
+
+template <typename Field, typename Reader>
+void ReadOption(const nb::dict& options, const char* name, Reader read,
+                Field& field) {
+  const nb::object value = options[name];
+  if (!value.is_none()) field = read(value, name);
+}
+
+template <size_t N>
+size_t ReadChoice(nb::handle value, const char* name,
+                  const std::array<const char*, N>& choices) {
+  const std::string text = ReadStr(value, name);
+  std::string all;
+  for (size_t i = 0; i < N; ++i) {
+    if (text == choices[i]) return i;
+    absl::StrAppend(&all, i == 0 ? "" : ", ", choices[i]);
+  }
+  Throw(absl::InvalidArgumentError(
+      absl::StrCat(name, " is \"", text, "\", and not one of: ", all)));
+}
+
+LogLevel ReadLogLevel(nb::handle value, const char* name) {
+  return static_cast<LogLevel>(ReadChoice(value, name, kLogLevels));
+}
+
+Progress ReadProgress(nb::handle value, const char* name) {
+  return ReadChoice(value, name, std::array{"background", "manual"}) == 0
+             ? Progress::kBackgroundThread
+             : Progress::kManual;
+}
+
+Credentials ReadCredentials(nb::handle value, const char* /*name*/) {
+  return nb::cast<Credentials>(value);
+}
+
+// The sink is known by a number, since the library may destroy it on any thread
+// and with its lock.
+LogSink ReadLogSink(nb::handle value, const char* name) {
+  return [key = ReadCount(value, name)](LogLevel level, std::string_view line) {
+    RunInPython([&] {
+      try {
+        nb::module_::import_("tensorpipe_like._process")
+            .attr("log")(key, kLogLevels[static_cast<size_t>(level)],
+                         ToStr(line));
+      } catch (nb::python_error& error) {
+        error.discard_as_unraisable("a log sink");
+      }
+    });
+  };
+}
+
+ContextHandle CreateContext(const nb::dict& given) {
+  ContextOptions options;
+  ReadOption(given, "name", ReadStr, options.name);
+  ReadOption(given, "progress", ReadProgress, options.progress);
+  ReadOption(given, "eager_bytes", ReadCount, options.eager_bytes);
+  ReadOption(given, "credit_bytes", ReadCount, options.credit_bytes);
+  ReadOption(given, "peer_timeout", ReadSeconds, options.peer_timeout);
+  ReadOption(given, "linger", ReadSeconds, options.linger);
+  ReadOption(given, "spin", ReadSeconds, options.spin);
+  ReadOption(given, "log_level", ReadLogLevel, options.log_level);
+  ReadOption(given, "log_sink", ReadLogSink, options.log_sink);
+  ReadOption(given, "credentials", ReadCredentials, options.credentials);
+  Limits& limits = options.limits;
+  ReadOption(given, "descriptor_bytes", ReadCount, limits.descriptor_bytes);
+  ReadOption(given, "tensors", ReadCount, limits.tensors);
+  ReadOption(given, "receive_bytes", ReadCount, limits.receive_bytes);
+  ReadOption(given, "pending_handshakes", ReadCount, limits.pending_handshakes);
+  ReadOption(given, "handshake_time", ReadSeconds, limits.handshake_time);
+  ReadOption(given, "unaccepted_pipes", ReadCount, limits.unaccepted_pipes);
+
+  auto shared = std::make_shared<SharedContext>();
+  shared->context = Check(WithoutGil([&] { return Context::Create(options); }));
+  shared->manual = options.progress == Progress::kManual;
+  shared->spin = options.spin;
+  shared->linger = options.linger;
+  shared->eager_bytes = options.eager_bytes;
+  return {std::move(shared)};
+}
+
+// What ListenOptions and ConnectOptions share.
+template <typename Options>
+Options ReadPeerOptions(const nb::dict& given) {
+  Options options;
+  ReadOption(given, "require", ReadStrs, options.paths.require);
+  ReadOption(given, "forbid", ReadStrs, options.paths.forbid);
+  ReadOption(given, "credentials", ReadCredentials, options.credentials);
+  ReadOption(given, "allowed_peers", ReadStrs, options.allowed_peers);
+  return options;
+}
+
+ListenerHandle Listen(const ContextHandle& self, nb::handle url,
+                      const nb::dict& given, bool insecure) {
+  const std::string address = ReadStr(url, "url");
+  auto options = ReadPeerOptions<ListenOptions>(given);
+  options.insecure = insecure;
+  return {self.shared, Check(WithoutGil([&] {
+            return self.shared->context.Listen(address, options);
+          }))};
+}
+
+nb::object Connect(const ContextHandle& self, const Mailbox* mailbox,
+                   nb::handle url, const nb::dict& given, nb::handle timeout,
+                   bool wait_for_listener) {
+  const std::string address = ReadStr(url, "url");
+  auto options = ReadPeerOptions<ConnectOptions>(given);
+  options.timeout = ReadSeconds(timeout, "timeout");
+  options.wait_for_listener = wait_for_listener;
+  auto call = std::make_unique<PendingCall>(self.shared, mailbox);
+  call->Start<absl::StatusOr<Pipe>>([&](auto callback) {
+    return self.shared->context.AsyncConnect(address, options,
+                                             std::move(callback));
+  });
+  return Finish(std::move(call));
+}
+
+nb::object Accept(const ListenerHandle& self, const Mailbox* mailbox,
+                  nb::handle timeout) {
+  const AcceptOptions options = {.timeout = ReadSeconds(timeout, "timeout")};
+  auto call = std::make_unique<PendingCall>(self.shared, mailbox);
+  call->Start<absl::StatusOr<Pipe>>([&](auto callback) {
+    return self.listener.AsyncAccept(options, std::move(callback));
+  });
+  return Finish(std::move(call));
+}
+
+OwnedTensor Empty(const ContextHandle& self, nb::handle shape, nb::handle dtype,
+                  nb::handle device) {
+  const Device place = ReadDevice(device).value_or(Device::Cpu());
+  TensorView view = {.dtype = ReadDType(dtype),
+                     .shape = {},
+                     .device = place.WithIndex(place.index().value_or(0))};
+  for (const nb::handle size : shape) {
+    view.shape.push_back(static_cast<int64_t>(ReadCount(size, "a size")));
+  }
+  const size_t bytes = Check(ByteSize(view.dtype, view.shape));
+  std::shared_ptr<void> memory = Check(WithoutGil(
+      [&] { return self.shared->context.Allocate(view.device, bytes); }));
+  view.data = memory.get();
+  return {std::move(view), std::move(memory)};
+}
+
+int Poll(const ContextHandle& self, nb::handle timeout) {
+  absl::StatusOr<int> ended = 0;
+  WaitAnsweringSignals(
+      [&](absl::Duration slice) {
+        ended = self.shared->context.Poll(slice);
+        return !ended.ok() || *ended > 0;
+      },
+      ReadSeconds(timeout, "timeout"));
+  return Check(std::move(ended));
+}
+
+// Context::Close() has no Async form, so another thread makes the call while
+// this one answers signals.
+void CloseContext(const ContextHandle& self, nb::handle timeout) {
+  CheckMayBlock();
+  std::packaged_task<absl::Status(std::stop_token)> close(
+      [&self,
+       patience = ReadSeconds(timeout, "timeout")](std::stop_token stop) {
+        return self.shared->context.Close({patience, std::move(stop)});
+      });
+  std::future<absl::Status> closed = close.get_future();
+  std::jthread closer(std::move(close));
+  const absl::Cleanup stop_and_join = [&closer] {
+    WithoutGil([&closer] { closer = {}; });
+  };
+  WaitAnsweringSignals([&closed](absl::Duration slice) {
+    return closed.wait_for(absl::ToChronoNanoseconds(slice)) ==
+           std::future_status::ready;
+  });
+  Check(closed.get());
+}
+
+Certificates ReadCertificates(nb::handle certificate, nb::handle key,
+                              nb::handle authorities) {
+  return {ReadBytes(certificate, "certificate"), ReadBytes(key, "key"),
+          ReadBytes(authorities, "authorities")};
+}
+
+void BindCredentials(nb::module_& module) {
+  using nb::handle;
+  const nb::call_guard<Entry> entry;
+  nb::class_<Credentials>(module, "Credentials")
+      .def(nb::init<>())
+      .def_static(
+          "from_secret",
+          [](handle secret) {
+            return Check(Credentials::FromSecret(ReadBytes(secret, "secret")));
+          },
+          entry)
+      .def_static(
+          "from_secret_file",
+          [](handle path) {
+            return Check(Credentials::FromSecretFile(ReadBytes(path, "path")));
+          },
+          entry)
+      .def_static(
+          "from_certificates",
+          [](handle certificate, handle key, handle authorities) {
+            return Check(Credentials::FromCertificates(
+                ReadCertificates(certificate, key, authorities)));
+          },
+          entry)
+      .def_static(
+          "from_certificate_files",
+          [](handle certificate, handle key, handle authorities) {
+            return Check(Credentials::FromCertificateFiles(
+                ReadCertificates(certificate, key, authorities)));
+          },
+          entry)
+      .def_static(
+          "from_environment",
+          [] { return Check(Credentials::FromEnvironment()); }, entry);
+}
+
+}  // namespace
+
+void BindContext(nb::module_& module) {
+  BindCredentials(module);
+  const nb::call_guard<Entry> entry;
+  const auto any = [](const char* name) { return nb::arg(name).none(); };
+
+  nb::class_<ListenerHandle>(module, "Listener")
+      .def(
+          "url",
+          [](const ListenerHandle& self) { return ToStr(self.listener.url()); })
+      .def("urls",
+           [](const ListenerHandle& self) {
+             nb::list urls;
+             for (const std::string& url : self.listener.urls())
+               urls.append(ToStr(url));
+             return urls;
+           })
+      .def("accept", &Accept, any("mailbox"), any("timeout"), entry)
+      .def(
+          "close", [](const ListenerHandle& self) { self.listener.Close(); },
+          nb::call_guard<GilRelease>());
+
+  using Self = const ContextHandle&;
+  nb::class_<ContextHandle>(module, "Context")
+      .def_static("create", &CreateContext, entry)
+      .def("name", [](Self self) { return ToStr(self.shared->context.name()); })
+      .def("linger",
+           [](Self self) { return absl::ToDoubleSeconds(self.shared->linger); })
+      .def("listen", &Listen, any("url"), nb::arg("options"),
+           nb::arg("insecure"), entry)
+      .def("connect", &Connect, any("mailbox"), any("url"), nb::arg("options"),
+           any("timeout"), nb::arg("wait_for_listener"), entry)
+      .def("empty", &Empty, any("shape"), any("dtype"), any("device"), entry)
+      .def("poll", &Poll, any("timeout"), entry)
+      .def(
+          "fileno",
+          [](Self self) { return Check(self.shared->context.PollFd()); }, entry)
+      .def("close", &CloseContext, any("timeout"), entry);
+}
+
+}  // namespace tensorpipe_like::python

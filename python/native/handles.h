@@ -1,0 +1,48 @@
+// What Python's Context, Listener and Pipe hold. They are destroyed with the
+// GIL.
+#ifndef PYTHON_NATIVE_HANDLES_H_
+#define PYTHON_NATIVE_HANDLES_H_
+
+#include <memory>
+
+#include "absl/time/time.h"
+#include "python/native/interpreter.h"
+#include "tensorpipe_like/context.h"
+
+namespace tensorpipe_like::python {
+
+// A context lives as long as any of its listeners, pipes and calls.
+struct SharedContext {
+  // Closing may wait, and for an allocator or a log sink too.
+  ~SharedContext() {
+    const GilRelease release;
+    context = Context();
+  }
+
+  Context context;
+  bool manual = false;
+  absl::Duration spin;
+  absl::Duration linger;
+  size_t eager_bytes = 0;
+};
+
+struct ContextHandle {
+  std::shared_ptr<SharedContext> shared;
+};
+
+struct ListenerHandle {
+  std::shared_ptr<SharedContext> shared;
+  Listener listener;
+};
+
+struct PipeHandle {
+  std::shared_ptr<SharedContext> shared;
+  Pipe pipe;
+};
+
+void BindContext(nb::module_& module);
+void BindPipe(nb::module_& module);
+
+}  // namespace tensorpipe_like::python
+
+#endif  // PYTHON_NATIVE_HANDLES_H_

@@ -1,0 +1,93 @@
+#include "python/native/interpreter.h"
+
+#include <cxxabi.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <thread>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/time/clock.h"
+
+namespace tensorpipe_like::python {
+namespace {
+
+constexpr absl::Duration kSignalPeriod = absl::Milliseconds(20);
+
+// For a thread that is stuck in the program's own code.
+constexpr absl::Duration kExitPatience = absl::Seconds(2);
+
+// There is one interpreter, so this is the one global state.
+enum class Phase { kRunning, kClosing, kOver };
+std::atomic<Phase> phase = Phase::kRunning;
+std::atomic<int> threads_inside = 0;
+std::thread::id exiting_thread;
+
+}  // namespace
+
+GilRelease::~GilRelease() {
+  try {
+    PyEval_RestoreThread(state_);
+  } catch (const abi::__forced_unwind&) {
+    // The process is ending. From 3.14 on, Python itself does this.
+    while (true) pause();
+  }
+}
+
+bool WaitAnsweringSignals(absl::FunctionRef<bool(absl::Duration)> wait,
+                          absl::Duration timeout) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  for (absl::Duration left = timeout;;) {
+    if (WithoutGil([&] { return wait(std::min(left, kSignalPeriod)); })) {
+      return true;
+    }
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    left = timeout - absl::FromChrono(Clock::now() - start);
+    if (left <= absl::ZeroDuration()) return false;
+  }
+}
+
+Entry::Entry() {
+  ThrowIfExiting();
+  ++threads_inside;
+}
+
+Entry::~Entry() { --threads_inside; }
+
+void ThrowIfExiting() {
+  if (phase == Phase::kRunning || exiting_thread == std::this_thread::get_id())
+    return;
+  PyErr_SetNone(PyExc_SystemExit);
+  throw nb::python_error();
+}
+
+bool RunInPython(absl::FunctionRef<void()> function) {
+  ++threads_inside;
+  const absl::Cleanup leave = [] { --threads_inside; };
+  if (phase == Phase::kOver) return false;
+  const nb::gil_scoped_acquire gil;
+  if (!gil.is_valid()) return false;
+  function();
+  return true;
+}
+
+void RunExit(nb::handle close_contexts) {
+  exiting_thread = std::this_thread::get_id();
+  phase = Phase::kClosing;
+  const absl::Cleanup see_out = [] {
+    phase = Phase::kOver;
+    const GilRelease release;
+    const absl::Duration step = absl::Milliseconds(1);
+    for (absl::Duration waited; threads_inside > 0 && waited < kExitPatience;
+         waited += step) {
+      absl::SleepFor(step);
+    }
+  };
+  close_contexts();
+}
+
+void ForgetOtherThreads() { threads_inside = 0; }
+
+}  // namespace tensorpipe_like::python

@@ -1,0 +1,67 @@
+// The GIL, signals, and the end of the interpreter.
+#ifndef PYTHON_NATIVE_INTERPRETER_H_
+#define PYTHON_NATIVE_INTERPRETER_H_
+
+#include <nanobind/nanobind.h>
+
+#include "absl/functional/function_ref.h"
+#include "absl/time/time.h"
+
+namespace tensorpipe_like::python {
+
+namespace nb = nanobind;
+
+// Lets other Python threads run during its life.
+class GilRelease {
+ public:
+  GilRelease() : state_(PyEval_SaveThread()) {}
+  GilRelease(const GilRelease&) = delete;
+  GilRelease& operator=(const GilRelease&) = delete;
+  ~GilRelease();
+
+ private:
+  PyThreadState* state_;
+};
+
+template <typename Function>
+auto WithoutGil(Function function) {
+  const GilRelease release;
+  return function();
+}
+
+// Calls `wait` without the GIL, for a short time each, until it returns true or
+// `timeout` has passed, and gives its last result. Python's signal handlers run
+// in between, and what they raise is thrown.
+bool WaitAnsweringSignals(absl::FunctionRef<bool(absl::Duration)> wait,
+                          absl::Duration timeout = absl::InfiniteDuration());
+
+// A finalizing interpreter kills the threads that ask for the GIL, by unwinding
+// their stacks, which C++ frames with Python objects do not survive. So the
+// exit waits for those that hold one of these. Once it has begun, making one
+// throws as ThrowIfExiting() does.
+class Entry {
+ public:
+  Entry();
+  Entry(const Entry&) = delete;
+  Entry& operator=(const Entry&) = delete;
+  ~Entry();
+};
+
+// During the exit, throws SystemExit on all other threads. That ends them
+// without a traceback.
+void ThrowIfExiting();
+
+// For the library's threads: runs `function` with the GIL, or returns false if
+// the interpreter is ending. `function` must not throw.
+bool RunInPython(absl::FunctionRef<void()> function);
+
+// Closes the contexts by calling `close_contexts`, and sees the other threads
+// out of the module.
+void RunExit(nb::handle close_contexts);
+
+// For the child of a fork.
+void ForgetOtherThreads();
+
+}  // namespace tensorpipe_like::python
+
+#endif  // PYTHON_NATIVE_INTERPRETER_H_

@@ -1,0 +1,207 @@
+#include "python/native/loan.h"
+
+#include <array>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "python/native/errors.h"
+#include "python/native/values.h"
+#include "tensorpipe_like/dlpack.h"
+
+namespace tensorpipe_like::python {
+namespace {
+
+// What an array's type offers. Looking that up takes longer than a small send.
+struct Traits {
+  PyTypeObject* type = nullptr;
+  bool has_dlpack = false;
+  const ExchangeApi* exchange = nullptr;
+
+  // It has the methods of PyTorch's tensors that are called below.
+  bool is_torch = false;
+
+  // These frameworks do not say so in their capsules.
+  bool immutable = false;
+};
+
+const ExchangeApi* ExchangeApiOf(nb::handle type) {
+  const nb::object capsule =
+      nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), kExchangeCapsule) == 0) return nullptr;
+  const auto* api = static_cast<const ExchangeApi*>(
+      PyCapsule_GetPointer(capsule.ptr(), kExchangeCapsule));
+  while (api != nullptr && api->major != kDLPackMajor) api = api->previous;
+  return api;
+}
+
+Traits TraitsOf(nb::handle array) {
+  // The GIL guards it. It keeps its types alive, so that no address recurs.
+  static std::array<Traits, 32> known;
+  PyTypeObject* const type = Py_TYPE(array.ptr());
+  for (const Traits& traits : known) {
+    if (traits.type == type) return traits;
+  }
+  const nb::handle cls = array.type();
+  const std::string module =
+      nb::str(nb::getattr(cls, "__module__", nb::none())).c_str();
+  const std::string package = module.substr(0, module.find('.'));
+  const Traits traits = {.type = type,
+                         .has_dlpack = nb::hasattr(cls, "__dlpack__"),
+                         .exchange = ExchangeApiOf(cls),
+                         .is_torch = nb::hasattr(cls, "detach") &&
+                                     nb::hasattr(cls, "is_neg") &&
+                                     nb::hasattr(cls, "is_conj") &&
+                                     nb::hasattr(cls, "storage_offset"),
+                         .immutable = package == "jax" || package == "jaxlib" ||
+                                      package == "tensorflow"};
+  for (Traits& free : known) {
+    if (free.type != nullptr) continue;
+    cls.inc_ref();
+    free = traits;
+    break;
+  }
+  return traits;
+}
+
+// Calls a method without arguments. Each `Name` is interned once.
+template <const char* Name>
+nb::object CallMethod(nb::handle object) {
+  static const nb::handle name =
+      Own(PyUnicode_InternFromString(Name)).release();
+  return Own(PyObject_CallMethodNoArgs(object.ptr(), name.ptr()));
+}
+
+constexpr char kDetach[] = "detach";
+constexpr char kIsConj[] = "is_conj";
+constexpr char kIsNeg[] = "is_neg";
+constexpr char kStorageOffset[] = "storage_offset";
+constexpr char kDLPackDevice[] = "__dlpack_device__";
+
+TensorView ViewOf(const DLTensor& tensor, Stream stream) {
+  absl::StatusOr<TensorView> view = FromDLPack(tensor, stream);
+  if (!view.ok())
+    Throw(PyExc_BufferError, absl::StrCat(view.status().message()));
+  return *std::move(view);
+}
+
+TensorView ViewOf(const VersionedTensor& tensor, Stream stream) {
+  if (tensor.major != kDLPackMajor) {
+    Throw(PyExc_BufferError,
+          absl::StrCat("DLPack ", tensor.major, " is not supported"));
+  }
+  if ((tensor.flags & VersionedTensor::kPadded) != 0) {
+    Throw(PyExc_BufferError, "padded elements under a byte are not supported");
+  }
+  TensorView view = ViewOf(tensor.dl_tensor, stream);
+  // What is written to a copy would never be seen.
+  view.read_only = (tensor.flags & (VersionedTensor::kReadOnly |
+                                    VersionedTensor::kCopied)) != 0;
+  return view;
+}
+
+// PyTorch exports these, although their memory does not hold their values.
+void CheckTorchMemory(nb::handle tensor, const TensorView& view) {
+  if (CallMethod<kIsNeg>(tensor).is(Py_True) ||
+      (view.dtype.code == DType::Code::kComplex &&
+       CallMethod<kIsConj>(tensor).is(Py_True))) {
+    Throw(PyExc_BufferError,
+          "call resolve_conj() and resolve_neg() on it first");
+  }
+  // The address of a wrapper, or of a view whose storage was freed, is an
+  // offset from null.
+  const uint64_t offset =
+      ReadCount(CallMethod<kStorageOffset>(tensor), "its offset");
+  if (reinterpret_cast<uintptr_t>(view.data) ==
+          offset * view.dtype.bits * view.dtype.lanes / 8 &&
+      view.byte_size() > 0) {
+    Throw(PyExc_BufferError, "it has no memory of its own");
+  }
+}
+
+// The `stream` argument of __dlpack__(), which never takes 0 for CUDA.
+nb::object StreamArgument(int device_type, Stream stream) {
+  const auto handle = reinterpret_cast<uintptr_t>(stream);
+  if (device_type == kDLCUDA || device_type == kDLCUDAManaged) {
+    constexpr uintptr_t kLegacyStream = 1;
+    return nb::int_(handle == 0 ? kLegacyStream : handle);
+  }
+  return nb::none();
+}
+
+}  // namespace
+
+bool Loan::IsArray(nb::handle object) { return TraitsOf(object).has_dlpack; }
+
+Loan::Loan(nb::handle array, const Terms& terms, TensorView& view) {
+  const Traits traits = TraitsOf(array);
+  if (!traits.has_dlpack) ThrowWrongType("an array with __dlpack__()", array);
+
+  // DLPack holds on to the tensor, but `parameter.data = ...` would still free
+  // its storage. A detached one is a reference of our own.
+  nb::object lent = traits.is_torch && terms.in_background
+                        ? CallMethod<kDetach>(array)
+                        : nb::borrow(array);
+  if (traits.exchange == nullptr ||
+      !TryExchange(*traits.exchange, lent, terms, view)) {
+    if (traits.is_torch) lent = CallMethod<kDetach>(lent);
+    TakeCapsule(lent, terms, view);
+  }
+  view.read_only |= traits.immutable;
+
+  if (traits.is_torch) CheckTorchMemory(array, view);
+}
+
+bool Loan::TryExchange(const ExchangeApi& api, nb::handle array,
+                       const Terms& terms, TensorView& view) {
+  VersionedTensor* tensor = nullptr;
+  if (api.managed_tensor_from_py_object_no_sync(array.ptr(), &tensor) != 0) {
+    PyErr_Clear();  // __dlpack__() gives the better message.
+    return false;
+  }
+  exchanged_.reset(tensor);
+  view = ViewOf(*tensor, nullptr);
+  if (view.device.is_cpu()) return true;
+  if (terms.stream.has_value()) {
+    // Only __dlpack__() makes another stream wait for the current one.
+    exchanged_.reset();
+    return false;
+  }
+  const DLDevice device = tensor->dl_tensor.device;
+  if (api.current_work_stream(device.device_type, device.device_id,
+                              &view.stream) != 0) {
+    throw nb::python_error();
+  }
+  return true;
+}
+
+void Loan::TakeCapsule(nb::handle array, const Terms& terms, TensorView& view) {
+  const Stream stream = terms.stream.value_or(nullptr);
+  const nb::object device = CallMethod<kDLPackDevice>(array);
+  const nb::object on = StreamArgument(
+      static_cast<int>(ReadCount(device[0], "DLPack's device")), stream);
+  const nb::object export_it = array.attr("__dlpack__");
+  try {
+    capsule_ = export_it(
+        nb::arg("stream") = on,
+        nb::arg("max_version") = nb::make_tuple(kDLPackMajor, kDLPackMinor));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_TypeError)) throw;
+    capsule_ = export_it(nb::arg("stream") = on);  // From before DLPack 1.
+  }
+
+  PyObject* const capsule = capsule_.ptr();
+  if (PyCapsule_IsValid(capsule, kVersionedCapsule) != 0) {
+    view = ViewOf(*static_cast<VersionedTensor*>(
+                      PyCapsule_GetPointer(capsule, kVersionedCapsule)),
+                  stream);
+  } else if (PyCapsule_IsValid(capsule, kLegacyCapsule) != 0) {
+    view = ViewOf(static_cast<DLManagedTensor*>(
+                      PyCapsule_GetPointer(capsule, kLegacyCapsule))
+                      ->dl_tensor,
+                  stream);
+  } else {
+    ThrowWrongType("a DLPack capsule from __dlpack__()", capsule_);
+  }
+}
+
+}  // namespace tensorpipe_like::python

@@ -1,0 +1,49 @@
+#ifndef PYTHON_NATIVE_LOAN_H_
+#define PYTHON_NATIVE_LOAN_H_
+
+#include <memory>
+#include <optional>
+
+#include "python/native/dlpack_abi.h"
+#include "python/native/interpreter.h"
+#include "tensorpipe_like/tensor_view.h"
+
+namespace tensorpipe_like::python {
+
+// Keeps the memory of a framework's array alive. It is made and destroyed with
+// the GIL, and never handed to the library, so that no deleter of a framework
+// runs on the library's threads.
+class Loan {
+ public:
+  struct Terms {
+    // None: the framework's current stream, or else the default one.
+    std::optional<Stream> stream = {};
+
+    // Whether the program goes on meanwhile, and may rebind a tensor's data.
+    bool in_background = false;
+  };
+
+  // Borrows `array` through DLPack, and describes it in `view`.
+  Loan(nb::handle array, const Terms& terms, TensorView& view);
+
+  static bool IsArray(nb::handle object);
+
+ private:
+  struct Return {
+    void operator()(VersionedTensor* tensor) const {
+      if (tensor->deleter != nullptr) tensor->deleter(tensor);
+    }
+  };
+
+  bool TryExchange(const ExchangeApi& api, nb::handle array, const Terms& terms,
+                   TensorView& view);
+  void TakeCapsule(nb::handle array, const Terms& terms, TensorView& view);
+
+  // One of them. A capsule is left unconsumed, and so calls the deleter itself.
+  std::unique_ptr<VersionedTensor, Return> exchanged_;
+  nb::object capsule_;
+};
+
+}  // namespace tensorpipe_like::python
+
+#endif  // PYTHON_NATIVE_LOAN_H_

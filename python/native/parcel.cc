@@ -1,0 +1,53 @@
+#include "python/native/parcel.h"
+
+#include "absl/strings/str_cat.h"
+#include "python/native/errors.h"
+#include "python/native/values.h"
+
+namespace tensorpipe_like::python {
+
+Parcel::Parcel(nb::handle arrays, const Loan::Terms& terms) {
+  const nb::object no_name = ToStr("");
+  if (Loan::IsArray(arrays)) {
+    Add(no_name, arrays, terms);
+    return;
+  }
+  const bool is_list =
+      PyList_Check(arrays.ptr()) || PyTuple_Check(arrays.ptr());
+  if (!is_list && !nb::hasattr(arrays, "items")) {
+    ThrowWrongType("an array with __dlpack__(), or a list or dict of them",
+                   arrays);
+  }
+  const size_t count = nb::len(arrays);
+  message_.tensors.reserve(count);
+  loans_.reserve(count);
+  if (is_list) {
+    for (const nb::handle array : arrays) Add(no_name, array, terms);
+    return;
+  }
+  const nb::object items = arrays.attr("items")();
+  for (const nb::handle item : items) {
+    Add(item[0], item[1], terms);
+  }
+}
+
+void Parcel::Add(nb::handle name, nb::handle array, const Loan::Terms& terms) {
+  Tensor& tensor = message_.tensors.emplace_back();
+  tensor.name = ReadStr(name, "a tensor's name");
+  try {
+    loans_.emplace_back(array, terms, tensor.view);
+  } catch (nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    PyObject* const type =
+        error.matches(PyExc_TypeError) ? PyExc_TypeError : PyExc_BufferError;
+    const nb::object label = tensor.name.empty()
+                                 ? ToStr(absl::StrCat(loans_.size()))
+                                 : nb::object(nb::repr(name));
+    nb::raise_from(error, type, "tensor %s: %s", nb::str(label).c_str(),
+                   nb::str(error.value()).c_str());
+  }
+  names_.append(name);
+  arrays_.append(array);
+}
+
+}  // namespace tensorpipe_like::python

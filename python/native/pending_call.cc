@@ -1,0 +1,153 @@
+#include "python/native/pending_call.h"
+
+#include <nanobind/stl/unique_ptr.h>
+
+#include <algorithm>
+
+#include "python/native/errors.h"
+#include "python/native/owned_tensor.h"
+#include "python/native/values.h"
+
+namespace tensorpipe_like::python {
+
+nb::object ToPython(Message message, Allocations* allocations) {
+  nb::list names;
+  nb::list arrays;
+  for (Tensor& tensor : message.tensors) {
+    names.append(ToStr(tensor.name));
+    arrays.append(allocations != nullptr
+                      ? allocations->ArrayOf(tensor)
+                      : nb::cast(OwnedTensor{std::move(tensor.view),
+                                             std::move(tensor.owner)}));
+  }
+  return nb::make_tuple(
+      nb::bytes(message.metadata.data(), message.metadata.size()), names,
+      arrays);
+}
+
+nb::object ToPython(const Receipt& receipt, const Parcel& targets) {
+  return nb::make_tuple(
+      nb::bytes(receipt.metadata.data(), receipt.metadata.size()),
+      targets.names(), targets.arrays());
+}
+
+void CheckMayBlock() {
+  if (Allocations::OnThisThread()) {
+    Throw(
+        absl::FailedPreconditionError("an allocator must not wait for a call"));
+  }
+}
+
+PendingCall::PendingCall(std::shared_ptr<SharedContext> shared,
+                         const Mailbox* mailbox, Parcel parcel,
+                         std::unique_ptr<Allocations> allocations)
+    : shared_(std::move(shared)),
+      parcel_(std::move(parcel)),
+      allocations_(std::move(allocations)) {
+  if (mailbox != nullptr) mailbox_ = *mailbox;
+}
+
+PendingCall::~PendingCall() {
+  if (result_.is_valid() || reported()) return;
+  const GilRelease release;
+  operation_.Cancel();
+  operation_.WaitFor(absl::InfiniteDuration());
+}
+
+bool PendingCall::AwaitEnd(absl::Duration timeout) const {
+  if (reported()) return true;
+  if (!operation_.WaitFor(timeout)) return false;
+  if (report_ == nullptr || !shared_->manual) return true;
+  // The callback is still due, unless this is a child of fork().
+  const absl::Status polled =
+      shared_->context.Poll(std::min(timeout, absl::Milliseconds(1))).status();
+  return reported() || absl::IsFailedPrecondition(polled);
+}
+
+bool PendingCall::done() const {
+  // Without a report it is done in a child of fork(), and under manual
+  // progress.
+  return reported() || WithoutGil([this] {
+           return operation_.done() && AwaitEnd(absl::ZeroDuration());
+         });
+}
+
+void PendingCall::Cancel() const {
+  WithoutGil([this] { operation_.Cancel(); });
+}
+
+bool PendingCall::Wait(absl::Duration timeout) const {
+  if (reported()) return true;
+  CheckMayBlock();
+  return WaitAnsweringSignals(
+      [this](absl::Duration slice) { return AwaitEnd(slice); }, timeout);
+}
+
+nb::object PendingCall::Result() {
+  if (result_.is_valid()) return result_;
+  const absl::Status status = reported() && report_->status.has_value()
+                                  ? *report_->status
+                                  : operation_.Wait();
+  if (!status.ok()) {
+    if (allocations_ != nullptr) allocations_->Rethrow();
+    Throw(status);
+  }
+  if (!reported()) return result_ = nb::none();
+  auto& value = report_->value;
+  if (auto* message = std::get_if<Message>(&value)) {
+    // A copy: an allocator that runs here may raise, or let another thread in.
+    result_ = ToPython(*message, allocations_.get());
+  } else if (auto* receipt = std::get_if<Receipt>(&value)) {
+    result_ = ToPython(*receipt, parcel_);
+  } else if (auto* pipe = std::get_if<Pipe>(&value)) {
+    result_ = nb::cast(PipeHandle{shared_, std::move(*pipe)});
+  } else {
+    result_ = nb::none();
+  }
+  return result_;
+}
+
+void PendingCall::ReturnLoans() {
+  if (!reported() || std::holds_alternative<Receipt>(report_->value)) return;
+  const Parcel returned = std::exchange(parcel_, {});
+}
+
+nb::object Finish(std::unique_ptr<PendingCall> call) {
+  if (!call->blocking()) return nb::cast(std::move(call));
+  call->Wait(absl::InfiniteDuration());
+  return call->Result();
+}
+
+void BindPendingCall(nb::module_& module) {
+  nb::class_<Mailbox>(module, "Mailbox")
+      .def(nb::init<>())
+      .def("fileno", &Mailbox::fd)
+      .def("take", [](const Mailbox& self) {
+        nb::list tokens;
+        for (const uint64_t token : self.Take()) tokens.append(token);
+        return tokens;
+      });
+
+  const nb::call_guard<Entry> entry;
+  nb::class_<PendingCall>(module, "Call")
+      .def_prop_ro("token", &PendingCall::token)
+      .def("reported", &PendingCall::reported)
+      .def("done", &PendingCall::done)
+      .def("cancel", &PendingCall::Cancel)
+      .def("return_loans", &PendingCall::ReturnLoans, entry)
+      .def(
+          "wait",
+          [](const PendingCall& self, nb::handle timeout) {
+            return self.Wait(ReadSeconds(timeout, "timeout"));
+          },
+          nb::arg("timeout").none(), entry)
+      .def(
+          "result",
+          [](PendingCall& self) {
+            self.Wait(absl::InfiniteDuration());
+            return self.Result();
+          },
+          entry);
+}
+
+}  // namespace tensorpipe_like::python

@@ -1,0 +1,140 @@
+#ifndef PYTHON_NATIVE_PENDING_CALL_H_
+#define PYTHON_NATIVE_PENDING_CALL_H_
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <type_traits>
+#include <utility>
+#include <variant>
+
+#include "python/native/allocations.h"
+#include "python/native/handles.h"
+#include "python/native/mailbox.h"
+#include "python/native/parcel.h"
+#include "tensorpipe_like/operation.h"
+
+namespace tensorpipe_like::python {
+
+// Python's (metadata, names, tensors). `allocations` may be null.
+nb::object ToPython(Message message, Allocations* allocations);
+nb::object ToPython(const Receipt& receipt, const Parcel& targets);
+
+// Throws in an allocator, whose receive may be what the wait is for.
+void CheckMayBlock();
+
+// An Async call of the library, with the Python objects that it borrows.
+// Blocking calls are made of one too, since the library's own cannot run
+// Python's signal handlers and then go on. All methods need the GIL.
+class PendingCall {
+ public:
+  // With a `mailbox`, token() is posted there when the call ends.
+  PendingCall(std::shared_ptr<SharedContext> shared, const Mailbox* mailbox,
+              Parcel parcel = {},
+              std::unique_ptr<Allocations> allocations = nullptr);
+  PendingCall(const PendingCall&) = delete;
+  PendingCall& operator=(const PendingCall&) = delete;
+
+  // Cancels the call, and waits until its buffers are free.
+  ~PendingCall();
+
+  Parcel& parcel() { return parcel_; }
+
+  // `launch` takes a Callback<Outcome>, and gives the Operation. It runs
+  // without the GIL.
+  template <typename Outcome, typename Launch>
+  void Start(Launch launch) {
+    if (blocking()) CheckMayBlock();
+    Callback<Outcome> callback;
+    // A callback costs a trip through the background thread.
+    if (mailbox_.has_value() || !std::is_same_v<Outcome, absl::Status>) {
+      report_ = std::make_shared<Report>();
+      if (mailbox_.has_value()) token_ = mailbox_->Reserve();
+      callback = [reporter =
+                      std::make_unique<Reporter>(report_, mailbox_, token_)](
+                     Outcome result) { reporter->Set(std::move(result)); };
+    }
+    const GilRelease release;
+    operation_ = launch(std::move(callback));
+  }
+
+  bool blocking() const { return !mailbox_.has_value(); }
+  uint64_t token() const { return token_; }
+
+  // Whether the token has been posted, or is about to be.
+  bool reported() const { return report_ != nullptr && report_->ready; }
+
+  bool done() const;
+  void Cancel() const;
+
+  // Whether it is done. It throws what a signal handler raises.
+  bool Wait(absl::Duration timeout) const;
+
+  // Once it is done: gives the result or throws the error, the same each time.
+  nb::object Result();
+
+  // Once it is done: lets go of the arrays that the result does not need.
+  void ReturnLoans();
+
+ private:
+  // Holds no Python object, so the library's threads may be the last owners.
+  struct Report {
+    std::optional<absl::Status> status;
+    std::variant<std::monostate, Message, Receipt, Pipe> value;
+    std::atomic<bool> ready = false;
+  };
+
+  // Reports when the callback is destroyed, which it is even if it never runs.
+  class Reporter {
+   public:
+    Reporter(std::shared_ptr<Report> report, std::optional<Mailbox> mailbox,
+             uint64_t token)
+        : report_(std::move(report)),
+          mailbox_(std::move(mailbox)),
+          token_(token) {}
+    Reporter(const Reporter&) = delete;
+    Reporter& operator=(const Reporter&) = delete;
+    ~Reporter() {
+      report_->ready = true;
+      if (mailbox_.has_value()) mailbox_->Post(token_);
+    }
+
+    void Set(absl::Status status) { report_->status = std::move(status); }
+
+    template <typename T>
+    void Set(absl::StatusOr<T> result) {
+      Set(result.status());
+      // Dropping an incoming message discards it.
+      if constexpr (!std::is_same_v<T, IncomingMessage>) {
+        if (result.ok()) report_->value = *std::move(result);
+      }
+    }
+
+   private:
+    std::shared_ptr<Report> report_;
+    std::optional<Mailbox> mailbox_;
+    uint64_t token_;
+  };
+
+  // It does not need the GIL.
+  bool AwaitEnd(absl::Duration timeout) const;
+
+  std::shared_ptr<SharedContext> shared_;
+  std::optional<Mailbox> mailbox_;
+  Parcel parcel_;
+  std::unique_ptr<Allocations> allocations_;
+  std::shared_ptr<Report> report_;
+  uint64_t token_ = 0;
+  Operation operation_;
+  nb::object result_;
+};
+
+// For a call that has started: the result of a blocking one, or else the call.
+nb::object Finish(std::unique_ptr<PendingCall> call);
+
+void BindPendingCall(nb::module_& module);
+
+}  // namespace tensorpipe_like::python
+
+#endif  // PYTHON_NATIVE_PENDING_CALL_H_

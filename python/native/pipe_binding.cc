@@ -1,0 +1,173 @@
+// Each call that may wait takes a mailbox, which is None for the blocking form.
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "python/native/errors.h"
+#include "python/native/handles.h"
+#include "python/native/pending_call.h"
+#include "python/native/pipe_info_dict.h"
+#include "python/native/values.h"
+#include "tensorpipe_like/cause.h"
+
+namespace tensorpipe_like::python {
+namespace {
+
+constexpr absl::Duration kLongestPolling = absl::Microseconds(200);
+
+// As the library does, in case the peer needs this core.
+constexpr absl::Duration kYieldAfter = absl::Microseconds(10);
+
+// The result of an Async receive comes by way of the background thread, which
+// takes ten times as long as a small message does. So a blocking receive first
+// polls for a moment with a timeout of zero, which cannot drop a message.
+// Nothing means that none came.
+template <typename Attempt>
+auto PollBriefly(const SharedContext& shared, absl::Duration timeout,
+                 Attempt attempt) -> std::optional<decltype(attempt())> {
+  using Clock = std::chrono::steady_clock;
+  const absl::Duration limit =
+      std::min({kLongestPolling, shared.spin, timeout});
+  const GilRelease release;
+  const Clock::time_point start = Clock::now();
+  while (true) {
+    auto result = attempt();
+    if (!absl::IsDeadlineExceeded(result.status()) ||
+        CauseOf(result.status()) != Cause::kOther) {
+      return result;
+    }
+    const absl::Duration spent = absl::FromChrono(Clock::now() - start);
+    if (spent >= limit) return std::nullopt;
+    if (spent >= kYieldAfter) std::this_thread::yield();
+  }
+}
+
+bool IsEager(const Message& message, const SharedContext& shared) {
+  size_t bytes = 0;
+  for (const Tensor& tensor : message.tensors) {
+    bytes += tensor.view.byte_size();
+    if (!tensor.view.device.is_cpu() || bytes > shared.eager_bytes)
+      return false;
+  }
+  return true;
+}
+
+nb::object Send(const PipeHandle& self, const Mailbox* mailbox,
+                nb::handle arrays, nb::handle metadata, nb::handle timeout,
+                nb::handle stream, nb::handle device) {
+  const SendOptions options = {.timeout = ReadSeconds(timeout, "timeout")};
+  Parcel parcel(arrays, {ReadStream(stream), mailbox != nullptr});
+  parcel.message().metadata = ReadBytes(metadata, "metadata");
+  if (const std::optional<Device> target = ReadDevice(device)) {
+    for (Tensor& tensor : parcel.message().tensors)
+      tensor.target_device = target;
+  }
+  auto call =
+      std::make_unique<PendingCall>(self.shared, mailbox, std::move(parcel));
+  call->Start<absl::Status>([&](auto callback) {
+    return self.pipe.AsyncSend(call->parcel().message(), options,
+                               std::move(callback));
+  });
+  return Finish(std::move(call));
+}
+
+nb::object ReceiveInto(const PipeHandle& self, const Mailbox* mailbox,
+                       nb::handle arrays, nb::handle timeout,
+                       nb::handle stream) {
+  const ReceiveOptions options = {.timeout = ReadSeconds(timeout, "timeout")};
+  Parcel targets(arrays, {ReadStream(stream), mailbox != nullptr});
+  if (mailbox == nullptr && IsEager(targets.message(), *self.shared)) {
+    const ReceiveOptions at_once = {.timeout = absl::ZeroDuration()};
+    auto receipt = PollBriefly(*self.shared, options.timeout, [&] {
+      return self.pipe.ReceiveInto(targets.message().tensors, at_once);
+    });
+    if (receipt.has_value())
+      return ToPython(Check(*std::move(receipt)), targets);
+  }
+  auto call =
+      std::make_unique<PendingCall>(self.shared, mailbox, std::move(targets));
+  call->Start<absl::StatusOr<Receipt>>([&](auto callback) {
+    return self.pipe.AsyncReceiveInto(call->parcel().message().tensors, options,
+                                      std::move(callback));
+  });
+  return Finish(std::move(call));
+}
+
+nb::object Receive(const PipeHandle& self, const Mailbox* mailbox,
+                   nb::handle allocator, nb::handle timeout, nb::handle stream,
+                   nb::handle device, nb::handle max_bytes) {
+  ReceiveOptions options = {.timeout = ReadSeconds(timeout, "timeout"),
+                            .device = ReadDevice(device),
+                            .stream = ReadStream(stream).value_or(nullptr)};
+  if (!max_bytes.is_none())
+    options.max_bytes = ReadCount(max_bytes, "max_bytes");
+  std::unique_ptr<Allocations> allocations;
+  if (!allocator.is_none()) {
+    allocations = std::make_unique<Allocations>(allocator);
+    options.allocator = allocations->AsAllocator();
+  } else if (mailbox == nullptr) {
+    ReceiveOptions at_once = options;
+    at_once.timeout = absl::ZeroDuration();
+    auto message = PollBriefly(*self.shared, options.timeout,
+                               [&] { return self.pipe.Receive(at_once); });
+    if (message.has_value())
+      return ToPython(Check(*std::move(message)), nullptr);
+  }
+  auto call = std::make_unique<PendingCall>(self.shared, mailbox, Parcel(),
+                                            std::move(allocations));
+  call->Start<absl::StatusOr<Message>>([&](auto callback) {
+    return self.pipe.AsyncReceive(options, std::move(callback));
+  });
+  return Finish(std::move(call));
+}
+
+nb::object Skip(const PipeHandle& self, nb::handle timeout) {
+  const ReceiveOptions options = {.timeout = ReadSeconds(timeout, "timeout")};
+  auto call = std::make_unique<PendingCall>(self.shared, nullptr);
+  call->Start<absl::StatusOr<IncomingMessage>>([&](auto callback) {
+    return self.pipe.AsyncReceiveDescriptor(options, std::move(callback));
+  });
+  return Finish(std::move(call));
+}
+
+nb::object ClosePipe(const PipeHandle& self, const Mailbox* mailbox,
+                     nb::handle timeout) {
+  const CloseOptions options = {.timeout = ReadSeconds(timeout, "timeout")};
+  auto call = std::make_unique<PendingCall>(self.shared, mailbox);
+  call->Start<absl::Status>([&](auto callback) {
+    return self.pipe.AsyncClose(options, std::move(callback));
+  });
+  return Finish(std::move(call));
+}
+
+}  // namespace
+
+void BindPipe(nb::module_& module) {
+  using Self = const PipeHandle&;
+  const nb::call_guard<Entry> entry;
+  const auto any = [](const char* name) { return nb::arg(name).none(); };
+  nb::class_<PipeHandle>(module, "Pipe")
+      .def("send", &Send, any("mailbox"), any("tensors"), any("metadata"),
+           any("timeout"), any("stream"), any("device"), entry)
+      .def("receive_into", &ReceiveInto, any("mailbox"), any("targets"),
+           any("timeout"), any("stream"), entry)
+      .def("receive", &Receive, any("mailbox"), any("allocator"),
+           any("timeout"), any("stream"), any("device"), any("max_bytes"),
+           entry)
+      .def("skip", &Skip, any("timeout"), entry)
+      .def("close", &ClosePipe, any("mailbox"), any("timeout"), entry)
+      .def(
+          "abort", [](Self self) { self.pipe.Abort(); },
+          nb::call_guard<GilRelease>())
+      .def("peer_name", [](Self self) { return ToStr(self.pipe.peer_name()); })
+      .def("peer_identity",
+           [](Self self) { return ToDict(self.pipe.peer_identity()); })
+      .def(
+          "describe",
+          [](Self self) {
+            return ToDict(WithoutGil([&] { return self.pipe.Describe(); }));
+          },
+          entry);
+}
+
+}  // namespace tensorpipe_like::python

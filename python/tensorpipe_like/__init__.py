@@ -1,0 +1,90 @@
+"""Moves tensors between processes, by the fastest path that works.
+
+    with tpl.listen("tcp://127.0.0.1:7000") as listener, listener.accept() as pipe:
+        pipe.recv(into=model.state_dict())
+
+    with tpl.connect("tcp://127.0.0.1:7000") as pipe:
+        pipe.send(model.state_dict(), metadata=b"step 7")
+
+Tensors are any framework's arrays, shared through DLPack. Times are in seconds,
+and a timeout of None waits for ever.
+"""
+
+from . import _native
+from ._context import Context, Limits, Listener, connect, default_context, listen
+from ._credentials import Credentials
+from ._errors import (
+    AccessError,
+    AddressInUseError,
+    AuthenticationError,
+    CancelledError,
+    ClosedError,
+    Error,
+    InvalidArgumentError,
+    LimitError,
+    MismatchError,
+    NoPathError,
+    NotFoundError,
+    PeerClosedError,
+    PeerLostError,
+    PeerSilentError,
+    ProtocolError,
+    ResourceError,
+    StateError,
+    TimeoutError,
+    UnavailableError,
+    WithdrawnError,
+)
+from ._info import ChannelInfo, PeerIdentity, PipeInfo, TrafficInfo
+from ._message import Allocator, Message, SupportsDLPack, Tensors
+from ._native import Tensor
+from ._operation import Operation
+from ._pipe import Pipe
+
+__version__ = _native.VERSION
+
+__all__ = [
+    "AccessError",
+    "AddressInUseError",
+    "Allocator",
+    "AuthenticationError",
+    "CancelledError",
+    "ChannelInfo",
+    "ClosedError",
+    "Context",
+    "Credentials",
+    "Error",
+    "InvalidArgumentError",
+    "LimitError",
+    "Limits",
+    "Listener",
+    "Message",
+    "MismatchError",
+    "NoPathError",
+    "NotFoundError",
+    "Operation",
+    "PeerClosedError",
+    "PeerIdentity",
+    "PeerLostError",
+    "PeerSilentError",
+    "Pipe",
+    "PipeInfo",
+    "ProtocolError",
+    "ResourceError",
+    "StateError",
+    "SupportsDLPack",
+    "Tensor",
+    "Tensors",
+    "TimeoutError",
+    "TrafficInfo",
+    "UnavailableError",
+    "WithdrawnError",
+    "connect",
+    "default_context",
+    "listen",
+]
+
+# So that tracebacks name what a program can import.
+for _name in __all__:
+    if _name.endswith("Error"):
+        globals()[_name].__module__ = __name__

@@ -1,0 +1,312 @@
+"""Contexts, and the ways to get a pipe."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterable
+from types import TracebackType
+from typing import Literal
+
+from . import _native, _process
+from ._credentials import Credentials, keys_of
+from ._errors import Error
+from ._native import Tensor
+from ._operation import Operation
+from ._pipe import Pipe
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Limits:
+    """How much a context takes from its peers. None is the library's default.
+
+    Attributes:
+        descriptor_bytes: The names, shapes and metadata of one message (64 MiB).
+        tensors: The tensors of one message (1,048,576).
+        receive_bytes: What one receive allocates (64 GiB).
+        pending_handshakes: The handshakes under way at a listener (4,096).
+        handshake_time: How long each of them may take (30 s).
+        unaccepted_pipes: The pipes that wait for accept() (16,384).
+    """
+
+    descriptor_bytes: int | None = None
+    tensors: int | None = None
+    receive_bytes: int | None = None
+    pending_handshakes: int | None = None
+    handshake_time: float | None = None
+    unaccepted_pipes: int | None = None
+
+
+def _peer_options(
+    require: Iterable[str],
+    forbid: Iterable[str],
+    credentials: Credentials | None,
+    allowed_peers: Iterable[str],
+) -> dict[str, object]:
+    return {
+        "require": require,
+        "forbid": forbid,
+        "credentials": keys_of(credentials),
+        "allowed_peers": allowed_peers,
+    }
+
+
+class Listener:
+    """Takes pipes at one URL. Leaving a `with` block closes it."""
+
+    def __init__(self, context: "Context", handle: _native.Listener) -> None:
+        self._context = context
+        self._handle = handle
+
+    @property
+    def url(self) -> str:
+        """The URL to connect to, with the port or name that was really taken."""
+        return self._handle.url()
+
+    @property
+    def urls(self) -> list[str]:
+        """One for each of the host's addresses, if it listens on all. `url` is first."""
+        return self._handle.urls()
+
+    def accept(self, *, timeout: float | None = None) -> Pipe:
+        """Waits for the next pipe. A timeout loses none."""
+        return self._context._pipe(self._handle.accept(None, timeout))
+
+    def iaccept(self, *, timeout: float | None = None) -> Operation[Pipe]:
+        """Starts an accept(), and returns at once."""
+        call = self._handle.accept(_process.courier().mailbox, timeout)
+        return Operation(self, call, self._context._pipe)
+
+    def close(self) -> None:
+        """Frees the address, and fails pending accepts. Accepted pipes go on."""
+        self._handle.close()
+
+    def __enter__(self) -> "Listener":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Listener on {self.url}>"
+
+
+class Context:
+    """Owns listeners and pipes, and the thread that moves their work along.
+
+    It lives as long as they do, and is closed at exit. Leaving a `with` block
+    closes it, without waiting for peers if there is an exception. In a child of
+    fork() all inherited objects raise StateError, and harm nothing.
+
+    Args:
+        name: What peers call it in their errors. Default: "HOST:PID".
+        credentials: Default: Credentials.from_environment().
+        limits: How much it takes from its peers.
+        eager_bytes: A message up to this size does not wait for a receive (64 KiB).
+        credit_bytes: How much of such messages a pipe holds unreceived (4 MiB).
+        peer_timeout: A silent peer is given up within this time (60 s).
+        linger: How long a dropped pipe, or the exit, goes on delivering (5 s).
+        spin: How long a waiting thread polls before it sleeps (1 ms).
+        progress: With "manual" there is no thread, and work moves only inside
+            poll() and the calls that wait.
+        log_level: Default: the environment's TPL_LOG_LEVEL, or "warning".
+        log_sink: Takes a level and a line, on a thread of the context's own.
+            Default: standard error.
+    """
+
+    def __init__(
+        self,
+        *,
+        name: str | None = None,
+        credentials: Credentials | None = None,
+        limits: Limits | None = None,
+        eager_bytes: int | None = None,
+        credit_bytes: int | None = None,
+        peer_timeout: float | None = None,
+        linger: float | None = None,
+        spin: float | None = None,
+        progress: Literal["background", "manual"] = "background",
+        log_level: Literal["debug", "info", "warning", "off"] | None = None,
+        log_sink: Callable[[str, str], object] | None = None,
+    ) -> None:
+        if log_sink is not None and not callable(log_sink):
+            raise TypeError("log_sink must be callable")
+        key = next(_process.context_keys)
+        self._log_sink = log_sink
+        self._handle = _native.Context.create(
+            {
+                "name": name,
+                "credentials": keys_of(credentials),
+                "eager_bytes": eager_bytes,
+                "credit_bytes": credit_bytes,
+                "peer_timeout": peer_timeout,
+                "linger": linger,
+                "spin": spin,
+                "progress": progress,
+                "log_level": log_level,
+                "log_sink": None if log_sink is None else key,
+                **dataclasses.asdict(limits or Limits()),
+            }
+        )
+        with _process.state.lock:
+            _process.state.contexts[key] = self
+
+    @property
+    def name(self) -> str:
+        """What peers call this context."""
+        return self._handle.name()
+
+    def listen(
+        self,
+        url: str,
+        *,
+        require: Iterable[str] = (),
+        forbid: Iterable[str] = (),
+        credentials: Credentials | None = None,
+        allowed_peers: Iterable[str] = (),
+        insecure: bool = False,
+    ) -> Listener:
+        """Listens on tcp://HOST:PORT, shm://NAME or shm:///PATH.
+
+        Port 0, or an empty name, takes a free one. Beyond loopback it needs
+        credentials.
+
+        Args:
+            require: Transports or channels, such as "shm". Each forbids the
+                others of its kind.
+            forbid: Transports or channels that are not to be used.
+            credentials: Default: the context's.
+            allowed_peers: Names for which a peer's certificate must be valid.
+            insecure: Takes any address without credentials, unencrypted.
+        """
+        options = _peer_options(require, forbid, credentials, allowed_peers)
+        return Listener(self, self._handle.listen(url, options, bool(insecure)))
+
+    def connect(
+        self,
+        url: str,
+        *,
+        timeout: float | None = 60,
+        wait_for_listener: bool = True,
+        require: Iterable[str] = (),
+        forbid: Iterable[str] = (),
+        credentials: Credentials | None = None,
+        allowed_peers: Iterable[str] = (),
+    ) -> Pipe:
+        """Opens a pipe. On one host it moves to shared memory by itself.
+
+        It keeps trying while nobody listens, unless `wait_for_listener` is
+        false. `allowed_peers` defaults to the URL's host, and the rest is as in
+        listen().
+        """
+        options = _peer_options(require, forbid, credentials, allowed_peers)
+        waits = bool(wait_for_listener)
+        return self._pipe(self._handle.connect(None, url, options, timeout, waits))
+
+    def iconnect(
+        self,
+        url: str,
+        *,
+        timeout: float | None = 60,
+        wait_for_listener: bool = True,
+        require: Iterable[str] = (),
+        forbid: Iterable[str] = (),
+        credentials: Credentials | None = None,
+        allowed_peers: Iterable[str] = (),
+    ) -> Operation[Pipe]:
+        """Starts a connect(), and returns at once."""
+        options = _peer_options(require, forbid, credentials, allowed_peers)
+        mailbox = _process.courier().mailbox
+        waits = bool(wait_for_listener)
+        call = self._handle.connect(mailbox, url, options, timeout, waits)
+        return Operation(self, call, self._pipe)
+
+    def empty(self, shape: Iterable[int], dtype: str, device: object = "cpu") -> Tensor:
+        """Uninitialised memory, which a peer on this host takes in one copy.
+
+        That holds from 64 KiB on the CPU and 1 MiB on a GPU. A peer that is sent
+        any part of it can read all of it, and a child of fork() shares it.
+        """
+        return self._handle.empty(shape, dtype, device)
+
+    def poll(self, timeout: float | None = 0) -> int:
+        """For manual progress: works until calls have ended, and says how many."""
+        return self._handle.poll(timeout)
+
+    def fileno(self) -> int:
+        """For manual progress: a descriptor that is readable when poll() has work."""
+        return self._handle.fileno()
+
+    def close(self, *, timeout: float | None = 60) -> None:
+        """Closes every listener and pipe, and raises the first error of a pipe."""
+        self._handle.close(timeout)
+
+    def __enter__(self) -> "Context":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if kind is None:
+            self.close()
+        else:
+            with contextlib.suppress(Error):
+                self.close(timeout=0)
+
+    def __repr__(self) -> str:
+        return f"<Context {self.name!r}>"
+
+    def _pipe(self, handle: _native.Pipe) -> Pipe:
+        return Pipe(self, handle)
+
+
+def default_context() -> Context:
+    """The context of listen() and connect(). A child of fork() gets its own."""
+    state = _process.state
+    with state.lock:
+        if state.default_context is None:
+            state.default_context = Context()
+        return state.default_context
+
+
+def listen(
+    url: str,
+    *,
+    require: Iterable[str] = (),
+    forbid: Iterable[str] = (),
+    credentials: Credentials | None = None,
+    allowed_peers: Iterable[str] = (),
+    insecure: bool = False,
+) -> Listener:
+    """Context.listen(), on the default context."""
+    return default_context().listen(
+        url,
+        require=require,
+        forbid=forbid,
+        credentials=credentials,
+        allowed_peers=allowed_peers,
+        insecure=insecure,
+    )
+
+
+def connect(
+    url: str,
+    *,
+    timeout: float | None = 60,
+    wait_for_listener: bool = True,
+    require: Iterable[str] = (),
+    forbid: Iterable[str] = (),
+    credentials: Credentials | None = None,
+    allowed_peers: Iterable[str] = (),
+) -> Pipe:
+    """Context.connect(), on the default context."""
+    return default_context().connect(
+        url,
+        timeout=timeout,
+        wait_for_listener=wait_for_listener,
+        require=require,
+        forbid=forbid,
+        credentials=credentials,
+        allowed_peers=allowed_peers,
+    )

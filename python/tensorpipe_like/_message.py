@@ -1,0 +1,47 @@
+"""What travels on a pipe."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+
+class SupportsDLPack(Protocol):
+    """An array of PyTorch, NumPy, JAX, CuPy or the like."""
+
+    def __dlpack__(self) -> Any: ...
+
+    def __dlpack_device__(self) -> Any: ...
+
+
+Tensors = SupportsDLPack | Sequence[SupportsDLPack] | Mapping[str, SupportsDLPack]
+
+Allocator = Callable[[str, tuple[int, ...], str, str], SupportsDLPack]
+"""Takes a name, a shape, a dtype such as "bfloat16" and a device such as "cpu"."""
+
+
+@dataclass(slots=True, eq=False)
+class Message:
+    """What a receive gives. Index it by position or by name.
+
+    `tensors` are the receive's targets, what its allocator gave, or else Tensor
+    objects. `names` has "" for each tensor that was not sent in a dict.
+    """
+
+    metadata: bytes
+    names: list[str]
+    tensors: list[Any]
+
+    def __getitem__(self, key: int | str) -> Any:
+        if not isinstance(key, str):
+            return self.tensors[key]
+        try:
+            return self.tensors[self.names.index(key)]
+        except ValueError:
+            raise KeyError(key) from None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The tensors by name. It is a ValueError if two have the same."""
+        by_name = dict(zip(self.names, self.tensors, strict=True))
+        if len(by_name) != len(self.tensors):
+            raise ValueError("the message's tensors have no distinct names")
+        return by_name

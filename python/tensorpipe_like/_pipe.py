@@ -1,0 +1,182 @@
+"""One end of a stream of messages."""
+
+from types import TracebackType
+from typing import Any
+
+from . import _native, _process
+from ._info import PeerIdentity, PipeInfo, pipe_info
+from ._message import Allocator, Message, Tensors
+from ._operation import Operation
+
+
+def _nothing(_: object) -> None:
+    return None
+
+
+def _message(fields: tuple[bytes, list[str], list[Any]]) -> Message:
+    return Message(*fields)
+
+
+class Pipe:
+    """One end of a two-way, ordered stream of messages. Any threads may use it.
+
+    A blocking call releases the GIL. If a signal handler raises, as for Ctrl-C,
+    the call is cancelled, and its tensors are free before the exception leaves.
+
+    Leaving a `with` block calls close(), or abort() if there is an exception.
+    """
+
+    def __init__(self, context: object, handle: _native.Pipe) -> None:
+        self._context = context
+        self._handle = handle
+
+    def send(
+        self,
+        tensors: Tensors = (),
+        *,
+        metadata: bytes = b"",
+        timeout: float | None = None,
+        stream: object = None,
+        device: object = None,
+    ) -> None:
+        """Sends one array, a list of them, or a dict of names, as one message.
+
+        On return the arrays may be changed. A message over the context's
+        eager_bytes waits for the peer's receive. One that fails is never delivered.
+
+        Args:
+            stream: For CUDA arrays, a stream or its handle. The transfer starts
+                after the work on it, and on the framework's current stream.
+            device: Where the peer's recv() allocates, such as "cuda:1".
+        """
+        self._handle.send(None, tensors, metadata, timeout, stream, device)
+
+    def isend(
+        self,
+        tensors: Tensors = (),
+        *,
+        metadata: bytes = b"",
+        timeout: float | None = None,
+        stream: object = None,
+        device: object = None,
+    ) -> Operation[None]:
+        """Starts a send(), and returns at once."""
+        mailbox = _process.courier().mailbox
+        call = self._handle.send(mailbox, tensors, metadata, timeout, stream, device)
+        return Operation(self, call, _nothing)
+
+    def recv(
+        self,
+        into: Tensors | None = None,
+        *,
+        timeout: float | None = None,
+        stream: object = None,
+        allocator: Allocator | None = None,
+        device: object = None,
+        max_bytes: int | None = None,
+    ) -> Message:
+        """Receives the next message, into the given arrays or into new memory.
+
+        Args:
+            into: One target for each tensor, of its dtype and shape: a dict for
+                a dict, in any order, and else in the sender's order. All that is
+                checked before any write, and a MismatchError leaves the message.
+            timeout: If it passes while data moves, the message is lost, and the
+                error has `dropped` set. irecv() and wait() lose none.
+            stream: For CUDA arrays, as in send().
+            allocator: Gives a row-major array for (name, shape, dtype, device).
+                It runs on another thread. If it raises, so does the receive,
+                and the message stays.
+            device: Where to allocate. Default: where the sender said, or the CPU.
+            max_bytes: The most to allocate, in place of Limits.receive_bytes.
+        """
+        metadata, names, tensors = self._receive(
+            None, into, timeout, stream, allocator, device, max_bytes
+        )
+        return Message(metadata, names, tensors)
+
+    def irecv(
+        self,
+        into: Tensors | None = None,
+        *,
+        timeout: float | None = None,
+        stream: object = None,
+        allocator: Allocator | None = None,
+        device: object = None,
+        max_bytes: int | None = None,
+    ) -> Operation[Message]:
+        """Starts a recv(), and returns at once."""
+        mailbox = _process.courier().mailbox
+        call = self._receive(
+            mailbox, into, timeout, stream, allocator, device, max_bytes
+        )
+        return Operation(self, call, _message)
+
+    def skip(self, *, timeout: float | None = None) -> None:
+        """Discards the next message, without moving its data."""
+        self._handle.skip(timeout)
+
+    def close(self, *, timeout: float | None = 60) -> None:
+        """Lets pending sends finish, and waits until the peer holds every message.
+
+        It raises if the peer may lack one. A timeout or Ctrl-C aborts the pipe.
+        """
+        self._handle.close(None, timeout)
+
+    def iclose(self, *, timeout: float | None = 60) -> Operation[None]:
+        """Starts a close(), and returns at once."""
+        call = self._handle.close(_process.courier().mailbox, timeout)
+        return Operation(self, call, _nothing)
+
+    def abort(self) -> None:
+        """Ends the pipe at once. Pending calls fail, and the peer sees it as lost."""
+        self._handle.abort()
+
+    @property
+    def peer_name(self) -> str:
+        """The name of the peer's context, which it may choose freely."""
+        return self._handle.peer_name()
+
+    @property
+    def peer_identity(self) -> PeerIdentity:
+        """What the peer has proved of itself. Base permissions on this."""
+        return PeerIdentity(**self._handle.peer_identity())
+
+    def describe(self) -> PipeInfo:
+        """The chosen paths, the refused ones and why, and counters."""
+        return pipe_info(self._handle.describe())
+
+    def __enter__(self) -> "Pipe":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if kind is None:
+            self.close()
+        else:
+            self.abort()
+
+    def __repr__(self) -> str:
+        return f"<Pipe to {self.peer_name!r}>"
+
+    def _receive(
+        self,
+        mailbox: _native.Mailbox | None,
+        into: Tensors | None,
+        timeout: float | None,
+        stream: object,
+        allocator: Allocator | None,
+        device: object,
+        max_bytes: int | None,
+    ) -> Any:
+        if into is None:
+            return self._handle.receive(
+                mailbox, allocator, timeout, stream, device, max_bytes
+            )
+        if allocator is not None or device is not None or max_bytes is not None:
+            raise TypeError("with `into` there is no allocator, device or max_bytes")
+        return self._handle.receive_into(mailbox, into, timeout, stream)
