@@ -5,6 +5,7 @@ project(tensorpipe_like VERSION 0.1.0 LANGUAGES C CXX
 option(TPL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TPL_BUILD_PROGRAMS "Build the tpl tool, the examples and the benchmarks"
        ${PROJECT_IS_TOP_LEVEL})
+option(TPL_BUILD_PYTHON "Build the Python module, which needs nanobind" OFF)
 option(TPL_BUILD_FUZZERS "Build the libFuzzer targets, which need Clang" OFF)
 option(TPL_INSTALL "Make the install rules" ${PROJECT_IS_TOP_LEVEL})
 option(TPL_FETCH "Build the dependencies from source, even those that are installed" OFF)
@@ -56,11 +57,18 @@ if(TPL_BUILD_TESTS OR TPL_BUILD_FUZZERS)
   include(cmake/internals.cmake)
 endif()
 
+if(TPL_BUILD_TESTS OR TPL_BUILD_PYTHON)
+  include(third_party/dlpack.cmake)
+endif()
+
 if(TPL_BUILD_TESTS)
   enable_testing()
-  include(third_party/dlpack.cmake)
   include(third_party/googletest.cmake)
   add_subdirectory(tests)
+endif()
+
+if(TPL_BUILD_PYTHON)
+  add_subdirectory(python)
 endif()
 
 if(TPL_BUILD_FUZZERS)
