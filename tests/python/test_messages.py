@@ -1,0 +1,215 @@
+"""What can be sent, and the ways to receive it."""
+
+import gc
+import pickle
+import weakref
+
+import numpy as np
+import pytest
+import tensorpipe_like as tpl
+from harness import LARGE, transfer
+from numpy.testing import assert_array_equal
+
+
+@pytest.mark.parametrize("path", ["tcp", "basic", "xth"])
+@pytest.mark.parametrize("size", [0, 16, LARGE])
+def test_a_dict_is_matched_by_name(connect, path, size):
+    sender, receiver = connect(require=path)
+    source = {"a": np.arange(size, dtype="f"), "b": np.arange(6).reshape(2, 3)}
+    targets = {name: np.zeros_like(source[name]) for name in "ba"}
+    sent = sender.isend(source, metadata=b"step\0 7")
+    message = receiver.recv(into=targets)
+    sent.result()
+    assert (message.metadata, message.names) == (b"step\0 7", ["b", "a"])
+    for name in source:
+        assert message[name] is targets[name]
+        assert_array_equal(targets[name], source[name])
+
+
+@pytest.mark.parametrize(
+    "dtype", "bool int8 uint16 int32 uint64 float16 float64 complex64".split()
+)
+@pytest.mark.parametrize("shape", [(), (0, 3), (2, 3), (LARGE,)])
+def test_recv_allocates(pair, dtype, shape):
+    source = np.asarray(np.random.default_rng(0).integers(0, 9, shape), dtype)
+    (tensor,) = transfer(pair, source).tensors
+    assert (tensor.shape, tensor.dtype, tensor.device) == (shape, dtype, "cpu")
+    assert tensor.nbytes == source.nbytes
+    assert_array_equal(np.from_dlpack(tensor), source, strict=True)
+
+
+def test_a_list_keeps_its_order(pair):
+    message = transfer(pair, [np.zeros(1), np.ones(2)])
+    assert [np.from_dlpack(each).tolist() for each in message] == [[0], [1, 1]]
+    with pytest.raises(ValueError, match="no distinct names"):
+        message.to_dict()
+    with pytest.raises(KeyError):
+        message["w"]
+
+
+def test_metadata_alone(pair):
+    pair[0].send(metadata=bytearray(b"stop"))
+    message = pair[1].recv()
+    assert (message.metadata, message.tensors) == (b"stop", [])
+
+
+def test_any_name_comes_back(pair):
+    names = ["", "größe", "a\0b", "\udcff"]
+    assert transfer(pair, {name: np.ones(1) for name in names}).names == names
+
+
+@pytest.mark.parametrize("side", [4, 600])
+def test_strided_to_strided(pair, side):
+    square = np.arange(side * side, dtype="f").reshape(side, side)
+    for source in square.T, square[::-1], np.broadcast_to(square[0], square.shape):
+        room = np.zeros((side, 2 * side), "f")
+        transfer(pair, source, room[:, ::2])
+        assert_array_equal(room[:, ::2], source)
+        assert not room[:, 1::2].any()
+
+
+def test_a_received_tensor_is_shared_and_outlives_everything():
+    with tpl.Context() as context, context.listen("shm://") as listener:
+        pair = context.connect(listener.url), listener.accept()
+        tensor = transfer(pair, np.arange(4))[0]
+    first, second = np.from_dlpack(tensor), np.from_dlpack(tensor)
+    copy = np.from_dlpack(tensor, copy=True)
+    tensor.__dlpack__()  # A capsule that nobody takes.
+    del tensor, pair, context, listener
+    gc.collect()
+    first[0] = 9
+    assert (second.tolist(), copy.tolist()) == ([9, 1, 2, 3], [0, 1, 2, 3])
+
+
+def test_a_received_message_can_be_sent_on(pair):
+    message = transfer(pair, {"w": np.arange(3)})
+    back = transfer(pair[::-1], message.to_dict())
+    assert np.from_dlpack(back["w"]).tolist() == [0, 1, 2]
+
+
+def test_a_producer_from_before_dlpack_1(pair):
+    class Old:
+        def __init__(self, array):
+            self.array = array
+            self.__dlpack_device__ = array.__dlpack_device__
+
+        def __dlpack__(self, stream=None):
+            return self.array.__dlpack__()
+
+    target = np.zeros(3)
+    transfer(pair, Old(np.ones(3)), Old(target))
+    assert target.all()
+
+
+@pytest.mark.parametrize(
+    "targets, words",
+    [
+        ({"a": np.zeros(2), "b": np.zeros(4)}, r"float64\[3\].*float64\[4\]"),
+        ({"a": np.zeros(2), "b": np.zeros(3, "f")}, "float64.*float32"),
+        ({"a": np.zeros(2), "c": np.zeros(3)}, '"b" has no target'),
+        ({"a": np.zeros(2)}, "2 tensors for 1 targets"),
+    ],
+)
+def test_a_mismatch_writes_nothing_and_leaves_the_message(pair, targets, words):
+    pair[0].send({"a": np.ones(2), "b": np.ones(3)})
+    pair[0].send(metadata=b"later")
+    with pytest.raises(tpl.MismatchError, match=words):
+        pair[1].recv(into=targets)
+    assert not any(target.any() for target in targets.values())
+    assert pair[1].recv().names == ["a", "b"]
+
+
+def test_a_read_only_array_is_a_source_and_no_target(pair):
+    frozen = np.frombuffer(b"abc", np.uint8)
+    pair[0].send({"w": frozen})
+    with pytest.raises(tpl.InvalidArgumentError, match='"w".*read-only'):
+        pair[1].recv(into={"w": frozen})
+    assert np.from_dlpack(pair[1].recv()["w"]).tobytes() == b"abc"
+
+
+@pytest.mark.parametrize(
+    "tensors, kind, words",
+    [
+        (None, TypeError, "list or dict of them, and got NoneType"),
+        ("text", TypeError, "got str"),
+        ({"step": 7}, TypeError, "tensor 'step'.*got int"),
+        ([np.ones(1), [np.ones(1)]], TypeError, "tensor 1.*got list"),
+        ({1: np.ones(1)}, TypeError, "str for a tensor's name"),
+        ({"o": np.array([print])}, BufferError, "tensor 'o'"),
+        (np.ones((1,) * 17), BufferError, "rank is 17"),
+    ],
+)
+def test_what_is_no_tensor_is_refused_and_never_pickled(pair, tensors, kind, words):
+    with pytest.raises(kind, match=words):
+        pair[0].send(tensors)
+    assert pair[0].describe().sent.messages == 0
+
+
+def test_a_tensor_does_not_pickle(pair):
+    with pytest.raises(TypeError):
+        pickle.dumps(transfer(pair, np.ones(1))[0])
+
+
+@pytest.mark.parametrize(
+    "options, kind",
+    [
+        ({"metadata": "text"}, TypeError),
+        ({"timeout": "1"}, TypeError),
+        ({"timeout": -1}, ValueError),
+        ({"timeout": float("nan")}, ValueError),
+        ({"stream": "main"}, TypeError),
+        ({"device": "GPU 0"}, ValueError),
+    ],
+)
+def test_a_bad_option_is_named(pair, options, kind):
+    with pytest.raises(kind, match=next(iter(options))):
+        pair[0].send(**options)
+
+
+def test_an_allocator_gives_the_arrays(pair):
+    given = {}
+
+    def allocate(name, shape, dtype, device):
+        assert device == "cpu"
+        given[name] = np.empty(shape, dtype)
+        return given[name]
+
+    source = {"big": np.arange(LARGE), "none": np.ones((0, 2)), "one": np.ones(())}
+    message = transfer(pair, source, allocator=allocate)
+    for name in source:
+        assert message[name] is given[name]
+        assert_array_equal(given[name], source[name], strict=True)
+
+
+def test_a_failed_allocator_leaves_the_message(pair):
+    pair[0].send(np.ones((2, 2)))
+    for allocator, kind, words in [
+        (lambda *_: 1 / 0, ZeroDivisionError, "zero"),
+        (lambda *_: None, TypeError, "NoneType"),
+        (lambda *_: np.empty(3), ValueError, r"gave float64\[3\]"),
+        (lambda *_: np.empty((2, 2)).T, ValueError, "row-major"),
+        (lambda *_: pair[1].recv(), tpl.StateError, "allocator"),
+    ]:
+        with pytest.raises(kind, match=words):
+            pair[1].recv(allocator=allocator)
+    with pytest.raises(TypeError, match="into"):
+        pair[1].recv(np.ones((2, 2)), allocator=np.empty)
+    assert pair[1].recv()[0].shape == (2, 2)
+
+
+def test_a_message_over_the_limit_can_be_skipped(pair):
+    sent = pair[0].isend(np.ones(LARGE))
+    with pytest.raises(tpl.LimitError, match="max_bytes"):
+        pair[1].recv(max_bytes=100)
+    pair[1].skip()
+    sent.result()
+    assert transfer(pair, np.ones(2))[0].shape == (2,)
+
+
+def test_a_blocking_call_keeps_no_array(pair):
+    source, target = np.ones(2), np.zeros(2)
+    pair[0].send(source)
+    pair[1].recv(into=target)
+    references = weakref.ref(source), weakref.ref(target)
+    del source, target
+    assert [each() for each in references] == [None, None]

@@ -1,0 +1,130 @@
+"""Non-blocking calls, asyncio, timeouts and threads."""
+
+import asyncio
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tensorpipe_like as tpl
+from harness import LARGE, PATIENCE, transfer, wait_until
+
+
+def test_poll_and_wait(pair):
+    received = pair[1].irecv()
+    assert not received.done()
+    assert not received.wait(0.03)
+    pair[0].send(metadata=b"x")
+    wait_until(received.done)
+    assert received.wait(0)
+    assert received.result().metadata == b"x"
+    assert received.result() is received.result()
+
+
+def test_a_cancelled_send_is_never_delivered(pair):
+    sent = pair[0].isend(np.ones(LARGE, "f"))
+    sent.cancel()
+    for _ in range(2):
+        with pytest.raises(tpl.CancelledError):
+            sent.result()
+    pair[0].send(metadata=b"next")
+    pair[0].close()  # A receive that came before the withdrawal would report it.
+    assert pair[1].recv().metadata == b"next"
+
+
+def test_a_timeout_leaves_the_pipe_usable(pair):
+    for timeout in 0, 0.03:
+        with pytest.raises(TimeoutError) as caught:
+            pair[1].recv(timeout=timeout)
+        assert (caught.value.code, caught.value.dropped) == ("DEADLINE_EXCEEDED", False)
+    with pytest.raises(tpl.TimeoutError):
+        pair[1].send(np.ones(LARGE, "f"), timeout=0.03)
+    assert transfer(pair, np.ones(2))[0].shape == (2,)
+
+
+def test_a_dropped_operation_keeps_its_tensors_and_pipe_until_it_ends(connect):
+    sender, receiver = connect(linger=0)
+    source = np.arange(LARGE)
+    reference = weakref.ref(source)
+    sender.isend(source)
+    del source, sender
+    gc.collect()
+    assert reference() is not None
+    assert np.array_equal(np.from_dlpack(receiver.recv()[0]), np.arange(LARGE))
+    wait_until(lambda: reference() is None)
+
+
+def test_a_kept_send_lets_go_of_its_tensors(pair):
+    source = np.ones(2)
+    reference = weakref.ref(source)
+    sent = pair[0].isend(source)
+    del source
+    wait_until(lambda: reference() is None)
+    assert sent.done()
+
+
+def test_blocking_and_other_receives_keep_their_order(pair):
+    earlier = [pair[1].irecv() for _ in range(100)]
+    for number in range(101):
+        pair[0].send(metadata=bytes([number]))
+    assert pair[1].recv().metadata == bytes([100])
+    assert [each.result().metadata[0] for each in earlier] == list(range(100))
+
+
+def test_threads_share_a_pipe(pair):
+    def take():
+        return int(np.from_dlpack(pair[1].recv(timeout=PATIENCE)[0])[0])
+
+    with ThreadPoolExecutor(3) as takers, ThreadPoolExecutor(3) as senders:
+        taken = [takers.submit(take) for _ in range(300)]
+        sources = [np.full(20_000 if n % 7 == 0 else 1, n) for n in range(300)]
+        list(senders.map(pair[0].send, sources))
+        assert sorted(each.result() for each in taken) == list(range(300))
+
+
+def test_asyncio_from_connect_to_close():
+    async def echo(listener):
+        pipe = await listener.iaccept()
+        await pipe.isend((await pipe.irecv()).tensors)
+        await pipe.iclose()
+
+    async def ask(context, url):
+        pipe = await context.iconnect(url)
+        await pipe.isend(np.arange(LARGE))
+        return (await pipe.irecv(into=np.zeros(LARGE, int)))[0]
+
+    async def both(context, listener):
+        return await asyncio.gather(echo(listener), ask(context, listener.url))
+
+    with tpl.Context() as context, context.listen("shm://") as listener:
+        _, answer = asyncio.run(asyncio.wait_for(both(context, listener), PATIENCE))
+    assert np.array_equal(answer, np.arange(LARGE))
+
+
+def test_cancelling_a_task_frees_the_target(pair):
+    target = np.zeros(2)
+    received = pair[1].irecv(into=target)
+
+    async def give_up():
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(received, 0.01)
+        assert received.done()
+
+    asyncio.run(give_up())
+    assert transfer(pair, np.ones(2))[0].shape == (2,)
+    assert not target.any()
+
+
+def test_manual_progress():
+    with tpl.Context(progress="manual") as context:
+        assert context.fileno() >= 0
+        listener = context.listen("shm://")
+        pair = context.connect(listener.url), listener.accept()
+        assert transfer(pair, np.ones(LARGE))[0].shape == (LARGE,)
+        received = pair[1].irecv()
+        pair[0].send(metadata=b"x")
+        assert context.poll(PATIENCE) == 1
+        assert received.done()
+    with pytest.raises(tpl.StateError):
+        tpl.default_context().poll()

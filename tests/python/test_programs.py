@@ -1,0 +1,76 @@
+"""The examples, the benchmarks and the snippets of docs/python.md."""
+
+import importlib.util
+import re
+import subprocess
+import sys
+
+import pytest
+from harness import ROOT, run
+
+
+def needs(package):
+    missing = not importlib.util.find_spec(package)
+    return pytest.mark.skipif(missing, reason=f"needs {package}")
+
+
+def run_program(path, *arguments):
+    """Frameworks may write warnings."""
+    command = [sys.executable, ROOT / "python" / path, *arguments]
+    return subprocess.run(
+        command, check=True, stdout=subprocess.PIPE, text=True, timeout=280
+    ).stdout
+
+
+def check_weight_sync(model):
+    output = run_program("examples/weight_sync.py", model)
+    print(output)
+    workers = re.findall(r"step \d: .* to (\S+) in .* outputs are equal", output)
+    assert len(workers) == 4
+    assert workers[0] == workers[1] != workers[2] == workers[3]
+    assert "step 2: lost the worker" in output
+
+
+@needs("transformers")
+def test_weight_sync_of_a_tiny_model(tmp_path):
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    config = GPT2Config(n_layer=1, n_head=2, n_embd=32)
+    GPT2LMHeadModel(config).save_pretrained(tmp_path)
+    check_weight_sync(tmp_path)
+
+
+@pytest.mark.long
+@needs("transformers")
+def test_weight_sync_of_a_real_model():
+    check_weight_sync("distilbert/distilgpt2")
+
+
+@needs("torch")
+def test_pipeline_parallel():
+    assert "all 8 gradients match" in run_program("examples/pipeline_parallel.py")
+
+
+@needs("torch")
+def test_the_comparison_gives_a_row():
+    output = run_program("benchmarks/beside_torch.py", "--rounds=1", "--cases=64B")
+    assert re.search(r"^\| 64B( \| [\d,.]+ \(\+-?\d+\)){4} \| [\d.]+ ", output, re.M)
+
+
+def snippets():
+    page = (ROOT / "docs/python.md").read_text()
+    for code, output in re.findall(
+        r"```python\n(.*?)```\s+```text\n(.*?)```", page, re.S
+    ):
+        marks = [needs("torch")] if "import torch" in code else []
+        yield pytest.param(code, output, marks=marks, id=output.split()[0])
+
+
+@pytest.mark.parametrize("code, output", list(snippets()))
+def test_a_snippet_prints_what_the_page_says(code, output):
+    assert run([sys.executable, "-c", code]) == output
+
+
+def test_each_snippet_is_run():
+    page = (ROOT / "docs/python.md").read_text()
+    assert len(list(snippets())) == page.count("```python") > 0
