@@ -1,5 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
-project(tensorpipe_like VERSION 0.1.0 LANGUAGES C CXX
+file(STRINGS tensorpipe_like/version.h tpl_version REGEX "^#define TPL_VERSION_[A-Z]+ [0-9]+$")
+list(TRANSFORM tpl_version REPLACE "[^0-9]" "")
+list(JOIN tpl_version . tpl_version)
+project(tensorpipe_like VERSION ${tpl_version} LANGUAGES C CXX
   DESCRIPTION "Moves tensors between processes, from and to CPU or CUDA memory")
 
 option(TPL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

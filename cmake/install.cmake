@@ -41,7 +41,7 @@ block()
   set(version ${PROJECT_BINARY_DIR}/install/tensorpipe_like-config-version.cmake)
   configure_package_config_file(${CMAKE_CURRENT_LIST_DIR}/tensorpipe_like-config.cmake.in
     ${config} INSTALL_DESTINATION ${folder} NO_SET_AND_CHECK_MACRO)
-  write_basic_package_version_file(${version} COMPATIBILITY SameMinorVersion)
+  write_basic_package_version_file(${version} COMPATIBILITY SameMajorVersion)
   install(FILES ${config} ${version} DESTINATION ${folder})
   install(EXPORT tensorpipe_like NAMESPACE tensorpipe_like::
     FILE tensorpipe_like-targets.cmake DESTINATION ${folder})

@@ -19,7 +19,6 @@ nanobind_add_module(tpl_python NOMINSIZE NB_SUPPRESS_WARNINGS
   native/values.cc)
 set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
 tpl_target_defaults(tpl_python)
-target_compile_definitions(tpl_python PRIVATE TPL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tpl_python PRIVATE tensorpipe_like tpl_dlpack)
 # Other modules in the process may hold another Abseil or libuv.
 target_link_options(tpl_python PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)

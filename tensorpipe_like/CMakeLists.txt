@@ -1,6 +1,10 @@
 add_library(tensorpipe_like
-  cause.cc
   device_type.cc
+  errors.cc
+  internal/block_table.cc
+  internal/memory_file.cc
+  internal/spare_fds.cc
+  internal/token.cc
   pipe_info.cc
   protocol/contest.cc
   protocol/descriptor_codec.cc
@@ -58,8 +62,6 @@ add_library(tensorpipe_like
   tensor/layout_overlap.cc
   tensor/strided_iterator.cc
   tensor/tensor_view.cc
-  memory_file.cc
-  shared_blocks.cc
   text.cc
   tls/authentication.cc
   tls/certificate.cc
@@ -67,7 +69,6 @@ add_library(tensorpipe_like
   tls/credentials.cc
   tls/keys.cc
   tls/tls_connection.cc
-  unique_fd.cc
   wire.cc
   ../channels/common/host_chunk.cc
   ../channels/common/loan_lanes.cc

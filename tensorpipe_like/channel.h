@@ -78,7 +78,7 @@ class LaneHost {
   // watch. The end that invites must write nothing before it hears that the
   // other has the connection.
   enum class Reach { kNone, kInvites, kDials };
-  virtual Reach reach() const { return Reach::kNone; }
+  virtual Reach reach() const = 0;
 
   using OnConnection =
       absl::AnyInvocable<void(absl::StatusOr<std::unique_ptr<Connection>>)>;
@@ -86,13 +86,9 @@ class LaneHost {
     std::string ticket;
     std::unique_ptr<Watch> watch;
   };
-  virtual absl::StatusOr<Invitation> Invite(OnConnection /*callback*/) {
-    return absl::UnimplementedError("the pipe has no further connections");
-  }
+  virtual absl::StatusOr<Invitation> Invite(OnConnection callback) = 0;
   virtual absl::StatusOr<std::unique_ptr<Watch>> Dial(
-      std::string_view /*ticket*/, OnConnection /*callback*/) {
-    return absl::UnimplementedError("the pipe has no further connections");
-  }
+      std::string_view ticket, OnConnection callback) = 0;
 
   // For the receiving end: the lane has been tried, and works. `remark` is
   // shown by Pipe::Describe(). One more call may change it.
@@ -147,13 +143,14 @@ class Lane {
   virtual void Work() {}
 };
 
+// What its references name outlives the lane.
 struct LaneRequest {
   Route route;
   LaneHost& host;
   EventLoop& loop;
   const ConnectionTraits& connection;
   std::shared_ptr<DeviceType> device_type;  // Of this end's device.
-  const SharedBlocks& shared_blocks;
+  std::shared_ptr<SharedBlocks> shared_blocks;
 };
 
 struct ChannelTraits {

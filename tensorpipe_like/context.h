@@ -11,6 +11,7 @@
 #include "absl/time/time.h"
 #include "tensorpipe_like/device.h"
 #include "tensorpipe_like/listener.h"
+#include "tensorpipe_like/message.h"
 #include "tensorpipe_like/operation.h"
 #include "tensorpipe_like/options.h"
 #include "tensorpipe_like/pipe.h"
@@ -70,7 +71,8 @@ class Context {
                          Callback<absl::StatusOr<Pipe>> callback) const;
 
   // Memory on `device`, aligned to at least 64 bytes, which may outlive the
-  // context. Freeing CUDA memory waits for the GPU, as cudaFree() does.
+  // context. Freeing CUDA memory waits for the GPU, as cudaFree() does. It is
+  // kNotFound for an unknown device type, and kResourceExhausted without room.
   //
   // From 64 KiB on the CPU and 1 MiB on a GPU, it can be shared. A peer on this
   // host that is sent a tensor from it, by this context, maps all of it,
@@ -82,6 +84,10 @@ class Context {
   // capture.
   absl::StatusOr<std::shared_ptr<void>> Allocate(Device device,
                                                  size_t bytes) const;
+
+  // The same, as an uninitialised row-major tensor that owns its memory.
+  absl::StatusOr<Tensor> AllocateTensor(DType dtype, Dims shape,
+                                        Device device = {}) const;
 
   // For Progress::kManual only, and not inside a callback. Does the work that
   // is ready, waits up to `timeout` for a callback to be due, and returns how
@@ -97,14 +103,15 @@ class Context {
 
   // Closes every listener and pipe, and returns the first error of a pipe that
   // was still open. It fails inside an Allocator. Unless it is called inside a
-  // callback, all callbacks have
-  // run when it returns; under Progress::kManual it runs them, as Poll() would.
+  // callback, all callbacks have run when it returns; under Progress::kManual
+  // it runs them, as Poll() would.
   absl::Status Close(const CloseOptions& options = {}) const;
 
   std::string name() const;
 
   // The back ends. A pipe uses those that were registered when its connection
-  // began. A transfer with device memory at either end takes a CUDA channel.
+  // began. A transfer with a device of any type but the CPU at either end looks
+  // in cuda_channels().
   Registry<Transport> transports() const;
   Registry<Channel> cpu_channels() const;
   Registry<Channel> cuda_channels() const;

@@ -3,11 +3,11 @@
 #include <chrono>
 #include <thread>
 
-#include "tensorpipe_like/out_of_memory.h"
+#include "tensorpipe_like/internal/out_of_memory.h"
 
 namespace tensorpipe_like {
 
-absl::Status Fence::Await() {
+absl::Status Fence::Wait() {
   while (true) {
     const absl::StatusOr<bool> reached =
         CatchOutOfMemory([this] { return Reached(); });

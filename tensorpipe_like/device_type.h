@@ -26,8 +26,8 @@ class Fence {
   // ended badly.
   virtual absl::StatusOr<bool> Reached() = 0;
 
-  // Blocks until then. For helper threads, and as a last resort without memory.
-  absl::Status Await();
+  // Blocks until then, and looks every 100 us. Not for code on the loop.
+  absl::Status Wait();
 };
 
 class Layout;

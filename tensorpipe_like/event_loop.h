@@ -78,9 +78,7 @@ class EventLoop {
 
   // The same, up to 3% sooner or later, so that many timers share a wake-up.
   virtual std::unique_ptr<Watch> AfterAbout(
-      absl::Duration delay, absl::AnyInvocable<void()> callback) {
-    return After(delay, std::move(callback));
-  }
+      absl::Duration delay, absl::AnyInvocable<void()> callback) = 0;
 
   // Calls `callback` once, when `fence` is reached or fails.
   virtual std::unique_ptr<Watch> WhenReached(
@@ -113,17 +111,15 @@ class EventLoop {
   // signals. `name` is a literal of up to 15 characters, and `body` must not
   // throw. Join it off the loop, as in the destructor of what Dispose() gets.
   virtual absl::StatusOr<std::thread> StartThread(
-      const char* /*name*/, const std::function<void()>& /*body*/) {
-    return absl::UnimplementedError("the loop starts no threads");
-  }
+      const char* name, const std::function<void()>& body) = 0;
 
   // A steady clock, from any starting point.
-  virtual absl::Duration Now() const { return absl::ZeroDuration(); }
+  virtual absl::Duration Now() const = 0;
 
   virtual void Log(LogLevel level, std::string_view line) = 0;
 
-  // What Offload() is built on. The callback gets an error if `work` threw, or
-  // no thread could be had.
+  // What Offload() is built on, and not API. The callback gets an error if
+  // `work` threw, or no thread could be had.
   virtual std::unique_ptr<Watch> OffloadErased(
       absl::AnyInvocable<std::shared_ptr<void>()> work,
       absl::AnyInvocable<void(absl::StatusOr<std::shared_ptr<void>>)>

@@ -1,4 +1,4 @@
-// Where the bytes of a strided tensor lie, for the library and its back ends.
+// Where the bytes of a strided tensor lie, for back ends.
 #ifndef TENSORPIPE_LIKE_LAYOUT_H_
 #define TENSORPIPE_LIKE_LAYOUT_H_
 
@@ -107,8 +107,7 @@ class RunCursor {
 
   bool done() const { return left_ == 0; }
 
-  // The bytes that are left of the range, and of its current run.
-  size_t left() const { return left_; }
+  // The bytes of the range that are left in its current run.
   size_t left_in_run() const { return std::min(left_, run_bytes_ - in_run_); }
 
   // The rest of the current run, or `max_bytes` of it.

@@ -16,7 +16,7 @@ struct Handles;
 }  // namespace runtime
 
 // Takes the result of an Async call, exactly once, and is then destroyed. It
-// may be empty.
+// may be empty, and the result is then destroyed, be it a message or a pipe.
 //
 // A context's callbacks never overlap. They run on its background thread or
 // inside Poll(), never inside the call that submitted them. A callback may
@@ -50,7 +50,8 @@ class Operation {
   void Cancel() const;
 
   // Blocks until the call is done, and gives its status. The waiting thread
-  // moves the context's work along.
+  // moves the context's work along. Inside a callback of that context it gives
+  // kFailedPrecondition in place of blocking.
   absl::Status Wait() const;
 
   // Blocks until the call is done or `timeout` passes, and says whether it is

@@ -1,5 +1,5 @@
-// The options of every call. Later releases add fields at the end, so name the
-// ones that you set: {.timeout = absl::Seconds(5)}.
+// The options of every call. Name the fields that you set, as in
+// {.timeout = absl::Seconds(5)}.
 //
 // A call that waits has two ways out. Past its `timeout` it fails with
 // kDeadlineExceeded; a timeout of zero still succeeds where nothing has to be
@@ -22,8 +22,8 @@
 #include "absl/time/time.h"
 #include "tensorpipe_like/credentials.h"
 #include "tensorpipe_like/device.h"
+#include "tensorpipe_like/limits.h"
 #include "tensorpipe_like/message.h"
-#include "tensorpipe_like/peer_limits.h"
 #include "tensorpipe_like/tensor_view.h"
 
 namespace tensorpipe_like {
@@ -41,19 +41,25 @@ enum class LogLevel {
   kOff,
 };
 
+struct LogRecord {
+  LogLevel level = LogLevel::kWarning;
+  absl::Time time = {};        // Of the event.
+  std::string_view line = {};  // Borrowed until the sink returns.
+};
+
 // Called one line at a time, a little after the event, on a thread of the
 // context's own. It may block, and call the library. Lines are dropped, and
 // counted, while 4,096 are waiting for it. Closing the context waits briefly
 // for those, and then for the sink to return; it is not called afterwards. The
 // exception is a close from inside a callback, an allocator or the sink: a sink
 // that may meet one must own what it uses.
-using LogSink = std::function<void(LogLevel level, std::string_view line)>;
+using LogSink = std::function<void(const LogRecord& record)>;
 
 // Whether a context loads UCX, for the `ucx` channel. See docs/rdma.md.
 enum class Ucx {
   kOff,
   kOn,           // Pipes with credentials refuse it, since it does not encrypt.
-  kUnencrypted,  // They take it all the same.
+  kUnencrypted,  // As if each had it in PathPolicy::allow_unencrypted.
 };
 
 struct ContextOptions {
@@ -167,6 +173,12 @@ struct SendOptions {
   std::stop_token stop = {};
 };
 
+struct AllocationRequest {
+  const TensorDescriptor& tensor;
+  Device device;
+  Stream stream;
+};
+
 // Gives `tensor.byte_size` bytes on `device`, for use on `stream`. The pointer
 // becomes the tensor's data and its owner. It is called on helper threads,
 // perhaps several at once, before the receive completes, and not for empty
@@ -174,7 +186,7 @@ struct SendOptions {
 // Even a cancelled receive waits for it to return. It is under the rules of a
 // callback: blocking calls on its own context fail.
 using Allocator = std::function<absl::StatusOr<std::shared_ptr<void>>(
-    const TensorDescriptor& tensor, Device device, Stream stream)>;
+    const AllocationRequest& request)>;
 
 struct ReceiveOptions {
   // Running out of time in the middle of a message drops it. With zero, only an
@@ -183,8 +195,6 @@ struct ReceiveOptions {
   // use ReceiveDescriptor().
   absl::Duration timeout = absl::InfiniteDuration();
   std::stop_token stop = {};
-
-  // The rest concerns only Receive(), which allocates.
 
   // Default: each tensor's target device if it has one, else the CPU.
   std::optional<Device> device = {};
@@ -199,6 +209,18 @@ struct ReceiveOptions {
 
   // Takes the place of Limits::receive_bytes.
   std::optional<uint64_t> max_bytes = {};
+};
+
+// The targets' views name their devices and streams.
+struct ReceiveIntoOptions {
+  absl::Duration timeout = absl::InfiniteDuration();  // As in ReceiveOptions.
+  std::stop_token stop = {};
+};
+
+// Running out of time here never drops a message.
+struct ReceiveDescriptorOptions {
+  absl::Duration timeout = absl::InfiniteDuration();
+  std::stop_token stop = {};
 };
 
 struct CloseOptions {

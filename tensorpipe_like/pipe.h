@@ -61,7 +61,8 @@ class Pipe {
   // cause is kDropped or kWithdrawn. Then its targets' contents are
   // unspecified.
 
-  // Receives into new memory, which the result's tensors own.
+  // Receives into new memory, which the result's tensors own. Without a
+  // callback the Async form drops the message.
   absl::StatusOr<Message> Receive(const ReceiveOptions& options = {}) const;
   Operation AsyncReceive(const ReceiveOptions& options,
                          Callback<absl::StatusOr<Message>> callback) const;
@@ -69,17 +70,19 @@ class Pipe {
   // Receives into the caller's memory. There must be one target for each
   // tensor, with its name, dtype and shape, in any order; equal names pair up
   // in order. All that is checked before any write: see Cause::kMismatch.
-  absl::StatusOr<Receipt> ReceiveInto(const std::vector<Tensor>& targets,
-                                      const ReceiveOptions& options = {}) const;
+  absl::StatusOr<Receipt> ReceiveInto(
+      const std::vector<Tensor>& targets,
+      const ReceiveIntoOptions& options = {}) const;
   Operation AsyncReceiveInto(
-      const std::vector<Tensor>& targets, const ReceiveOptions& options = {},
+      const std::vector<Tensor>& targets,
+      const ReceiveIntoOptions& options = {},
       Callback<absl::StatusOr<Receipt>> callback = {}) const;
 
   // Takes the next message without its data, to decide where that should go.
   absl::StatusOr<IncomingMessage> ReceiveDescriptor(
-      const ReceiveOptions& options = {}) const;
+      const ReceiveDescriptorOptions& options = {}) const;
   Operation AsyncReceiveDescriptor(
-      const ReceiveOptions& options,
+      const ReceiveDescriptorOptions& options,
       Callback<absl::StatusOr<IncomingMessage>> callback) const;
 
   // Refuses new calls, fails pending receives, and lets pending sends finish.
@@ -94,6 +97,10 @@ class Pipe {
   // Ends the pipe without waiting. Pending calls fail, messages under way may
   // be lost, and the peer sees Cause::kPeerLost.
   void Abort() const;
+
+  // OK while the pipe is open, and otherwise why it has ended. Messages that
+  // had come whole may still be there to receive.
+  absl::Status status() const;
 
   // The peer's ContextOptions::name, which it may choose freely.
   std::string peer_name() const;
@@ -135,10 +142,12 @@ class IncomingMessage {
   Operation AsyncReceive(const ReceiveOptions& options,
                          Callback<absl::StatusOr<Message>> callback) const;
 
-  absl::StatusOr<Receipt> ReceiveInto(const std::vector<Tensor>& targets,
-                                      const ReceiveOptions& options = {}) const;
+  absl::StatusOr<Receipt> ReceiveInto(
+      const std::vector<Tensor>& targets,
+      const ReceiveIntoOptions& options = {}) const;
   Operation AsyncReceiveInto(
-      const std::vector<Tensor>& targets, const ReceiveOptions& options = {},
+      const std::vector<Tensor>& targets,
+      const ReceiveIntoOptions& options = {},
       Callback<absl::StatusOr<Receipt>> callback = {}) const;
 
   // Drops the message without moving its data; its send succeeds. A receive

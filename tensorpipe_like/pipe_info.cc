@@ -6,6 +6,7 @@
 #include <ostream>
 
 #include "absl/strings/str_cat.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like {
@@ -88,9 +89,9 @@ const char* ToString(Awaited awaited) {
 }
 
 std::string PipeInfo::ToString() const {
-  std::string text = absl::StrCat("pipe to ", Quote(peer_name), " at ",
-                                  Printable(peer_address), ": ",
-                                  state.ok() ? "open" : MessageOf(state), "\n");
+  std::string text = absl::StrCat(
+      "pipe to ", Quote(peer_name), " at ", Printable(peer_address), ": ",
+      status.ok() ? "open" : MessageOf(status), "\n");
   absl::StrAppend(&text, "  transport  ", transport, ", wire version ",
                   wire_version, "\n");
   for (const RefusedTransport& refused : refused_transports) {

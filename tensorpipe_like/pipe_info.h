@@ -37,7 +37,7 @@ struct ChannelInfo {
   uint64_t bytes = 0;
 };
 
-// What a pending operation waits for. Later releases may add values.
+// What a pending operation waits for.
 enum class Awaited {
   kStream,      // Earlier work on the stream of one of its tensors.
   kCredit,      // The peer to receive earlier messages.
@@ -72,7 +72,7 @@ struct TrafficInfo {
 struct PipeInfo {
   std::string peer_name = {};
   std::string peer_address = {};
-  absl::Status state = {};  // OK while the pipe is open, else why it ended.
+  absl::Status status = {};  // Pipe::status(), or that memory ran out for this.
   uint32_t wire_version = 0;
   std::string transport = {};
   std::vector<RefusedTransport> refused_transports = {};

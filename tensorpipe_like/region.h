@@ -53,10 +53,6 @@ class RegionCursor {
   // Passes and returns the rest of a region, or `max_bytes` of it.
   Region Next(size_t max_bytes = SIZE_MAX);
 
-  // Likewise, but it stops where the bytes stop being contiguous, and so gives
-  // no layout.
-  Region NextRun(size_t max_bytes = SIZE_MAX);
-
   // Passes as many bytes as fit `buffer`, and gives one batch of copies between
   // the two, for `queue`. It stops sooner if the batch is full.
   enum class Way { kPack, kUnpack };
@@ -67,6 +63,10 @@ class RegionCursor {
                                   const CopyQueue& queue);
 
  private:
+  // As Next(), but it stops where the bytes stop being contiguous, and so gives
+  // no layout.
+  Region NextRun(size_t max_bytes);
+
   Regions rest_;
   size_t passed_ = 0;  // Of the first.
   size_t left_ = 0;

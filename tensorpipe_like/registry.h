@@ -22,7 +22,9 @@ struct Handles;
 }  // namespace runtime
 
 // A handle to one of a context's lists of back ends. `Backend` is Transport,
-// Channel or DeviceType. Copies refer to the same list. Thread-safe.
+// Channel or DeviceType. Copies refer to the same list. Thread-safe. One
+// that is default-made, or inherited through fork(), lists nothing and gives
+// kFailedPrecondition.
 template <typename Backend>
 class Registry {
  public:
@@ -33,11 +35,14 @@ class Registry {
     absl::Status status;  // Why the back end cannot work here, if it cannot.
   };
 
-  // Adds a back end. A higher priority is preferred. Peers know it by `name`,
-  // which is lower-case letters, digits and underscores, and which for a
-  // transport is also its URL scheme. A name or priority that is taken is
-  // kAlreadyExists. One whose Check() fails is listed with the reason, and
-  // never used.
+  // Adds a back end. A higher priority is preferred, and of equal ones the
+  // earlier. The built-in ones have 100 to 300, and a device type's is of no
+  // account. One whose Check() fails is listed with the reason, and never used.
+  //
+  // Peers know it by `name`, which for a transport is also its URL scheme. That
+  // is a lower-case letter, and then those, digits or underscores. No built-in
+  // back end's will ever start with "x_". A bad name or a null back end is
+  // kInvalidArgument, and a name that is taken kAlreadyExists.
   absl::Status Register(std::string_view name, int priority,
                         std::shared_ptr<Backend> backend) const;
 

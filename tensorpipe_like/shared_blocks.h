@@ -6,8 +6,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "absl/status/statusor.h"
-#include "tensorpipe_like/device_type.h"
+#include "tensorpipe_like/device.h"
 #include "tensorpipe_like/region.h"
 #include "tensorpipe_like/unique_fd.h"
 
@@ -22,37 +21,20 @@ struct SharedBlock {
   int fd = -1;  // For DeviceType::MapShared().
 };
 
-// A context's blocks. Copies refer to the same. Thread-safe, and only
-// Allocate() may block.
+// A context's blocks. Thread-safe, and nothing blocks.
 class SharedBlocks {
  public:
-  static constexpr size_t kMost = 16384;
-
-  SharedBlocks();
-
-  // Ordinary memory where `type` has no other, and once the blocks hold a
-  // quarter of the process's descriptors. It may outlive this object.
-  absl::StatusOr<std::shared_ptr<void>> Allocate(DeviceType& type,
-                                                 Device device,
-                                                 size_t bytes) const;
-
-  bool empty() const;
+  virtual ~SharedBlocks() = default;
 
   // The block that holds all of the region's tensor, if any.
-  SharedBlock Find(Device device, const Region& region) const;
+  virtual SharedBlock Find(Device device, const Region& region) const = 0;
 
   // Whether a block that Find() gave is still there.
-  bool Holds(const SharedBlock& block) const;
+  virtual bool Holds(const SharedBlock& block) const = 0;
 
   // Has the freeing of `block` add one to an eventfd, if that is still there.
-  void RingWhenFreed(const SharedBlock& block,
-                     std::weak_ptr<const UniqueFd> bell) const;
-
- private:
-  struct Table;
-  class Owner;
-
-  std::shared_ptr<Table> table_;
+  virtual void RingWhenFreed(const SharedBlock& block,
+                             std::weak_ptr<const UniqueFd> bell) = 0;
 };
 
 }  // namespace tensorpipe_like

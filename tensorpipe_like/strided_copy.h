@@ -1,4 +1,4 @@
-// Ways to carry out a Copy that has layouts, for the library and its back ends.
+// Ways to carry out a Copy that has layouts, for back ends.
 #ifndef TENSORPIPE_LIKE_STRIDED_COPY_H_
 #define TENSORPIPE_LIKE_STRIDED_COPY_H_
 
@@ -26,9 +26,6 @@ class PlainCopies {
         from_runs_(copy.from_layout, copy.from_offset, copy.size) {}
 
   bool done() const { return to_runs_.done(); }
-
-  // The bytes that Next() has not yet given.
-  size_t left() const { return to_runs_.left(); }
 
   Copy Next() {
     const ByteRun target = to_runs_.Next(from_runs_.left_in_run());

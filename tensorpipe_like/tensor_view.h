@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -29,8 +28,7 @@ using Stream = void*;
 //
 //   std::vector<float> weight(6);
 //   TensorView view = TensorView::Of(weight.data(), {2, 3});
-//   TensorView on_gpu = TensorView::Of(pointer, {2, 3}, Device::Cuda(),
-//   stream);
+//   auto on_gpu = TensorView::Of(pointer, {2, 3}, Device::Cuda(), stream);
 struct TensorView {
   void* data = nullptr;  // May be null only if there are no elements.
   DType dtype = {};
@@ -84,23 +82,8 @@ struct TensorView {
 // bits, a negative size, more than kMaxRank dimensions or an overflow.
 absl::StatusOr<size_t> ByteSize(DType dtype, absl::Span<const int64_t> shape);
 
-// The same without the reason, for hot paths.
-inline std::optional<size_t> TryByteSize(DType dtype,
-                                         absl::Span<const int64_t> shape) {
-  int64_t bits = int64_t{dtype.bits} * dtype.lanes;
-  if (bits == 0 || shape.size() > kMaxRank) return std::nullopt;
-  bool overflows = false;
-  for (const int64_t size : shape) {
-    if (size < 0) return std::nullopt;
-    overflows =
-        (__builtin_mul_overflow(bits, size, &bits) || overflows) && size > 0;
-  }
-  if (overflows) return std::nullopt;
-  return (static_cast<size_t>(bits) + 7) / 8;
-}
-
 // Such as "float32[2, 3]".
-std::string DescribeShape(DType dtype, absl::Span<const int64_t> shape);
+std::string ShapeToString(DType dtype, absl::Span<const int64_t> shape);
 
 }  // namespace tensorpipe_like
 

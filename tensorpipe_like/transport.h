@@ -84,9 +84,9 @@ class Connection {
   // The pipe has been idle: give memory back.
   virtual void Trim() {}
 
-  // Takes the connection off the loop, and gives a descriptor of its own that
-  // poll() finds ready when Read() or Write() can go on. Afterwards only those
-  // two and the destructor are called, on any one thread at a time.
+  // Takes the connection off the loop, and lends a descriptor that poll() finds
+  // ready when Read() or Write() can go on. Afterwards only those two and the
+  // destructor are called, on any one thread at a time.
   virtual absl::StatusOr<int> Detach() {
     return absl::UnimplementedError("the transport needs the loop");
   }
@@ -118,6 +118,7 @@ class Acceptor {
   virtual std::string address() const = 0;
 };
 
+// The loop outlives acceptors, and connections that are not detached.
 struct ListenRequest {
   EventLoop& loop;
   std::string address;
@@ -153,8 +154,8 @@ class Transport {
   // What peers should connect to, the best first and at least one, for an
   // Acceptor's address that may stand for several.
   virtual std::vector<std::string> AddressesForPeers(
-      const std::string& address) const {
-    return {address};
+      std::string_view address) const {
+    return {std::string(address)};
   }
 
   // Whether only this host can reach a listener at an address that needs no

@@ -3,10 +3,7 @@
 
 #include <unistd.h>
 
-#include <string_view>
 #include <utility>
-
-#include "absl/status/status.h"
 
 namespace tensorpipe_like {
 
@@ -30,10 +27,6 @@ class UniqueFd {
  private:
   int fd_ = -1;
 };
-
-// An error that begins with `what`, unless `count` more descriptors can be had.
-// For calls of other libraries that would fail obscurely, or abort.
-absl::Status CheckSpareFds(int count, std::string_view what);
 
 }  // namespace tensorpipe_like
 

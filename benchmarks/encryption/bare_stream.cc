@@ -9,7 +9,7 @@
 #include <cstring>
 #include <utility>
 
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
 
 namespace programs {
 namespace {

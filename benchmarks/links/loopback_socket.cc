@@ -6,7 +6,7 @@
 
 #include <cerrno>
 
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
 
 namespace programs {
 namespace {

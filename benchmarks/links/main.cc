@@ -12,6 +12,7 @@
 #include "benchmarks/links/delay_relay.h"
 #include "benchmarks/links/stream.h"
 #include "examples/common/command_line.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/text.h"
 
 namespace programs {

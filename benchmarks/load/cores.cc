@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cerrno>
 
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
 
 namespace programs {
 

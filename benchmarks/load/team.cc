@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "examples/common/peer_process.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
-#include "tensorpipe_like/text.h"
 #include "tensorpipe_like/unique_fd.h"
 
 namespace programs {

@@ -11,6 +11,7 @@
 #include "examples/common/command_line.h"
 #include "examples/common/timings.h"
 #include "examples/common/units.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/options.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"

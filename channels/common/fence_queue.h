@@ -28,8 +28,8 @@ class FenceQueue {
 
   // For a lane's destructor: blocks if copies are still running.
   void Settle() {
-    for (const auto& each : waiting_) each.first->Await().IgnoreError();
-    if (last_ != nullptr) last_->Await().IgnoreError();
+    for (const auto& each : waiting_) each.first->Wait().IgnoreError();
+    if (last_ != nullptr) last_->Wait().IgnoreError();
   }
 
  private:

@@ -19,13 +19,16 @@ namespace {
 
 constexpr size_t kChunksAhead = 2;
 
-// A process may hold two releases of the library. Change this with Board,
-// Region or Layout.
-constexpr uint64_t kBoardLayout = 1;
+// A process may hold two copies of the library, whose objects need not be
+// alike.
+uint64_t ThisCopyOfTheLibrary() {
+  static char mark = 0;
+  return reinterpret_cast<uintptr_t>(&mark);
+}
 
-// From the sender: kBoard with its layout and a ticket, and kLent with a
-// transfer. From the receiver: a transfer that it has copied.
-enum LoanNote : uint64_t { kBoard, kLent };
+// From the sender: kBoard with its copy of the library and a ticket, and kLent
+// with a transfer. From the receiver: kCopied with a transfer.
+enum LoanNote : uint64_t { kBoard = 0, kLent = 1, kCopied = 2 };
 
 struct Board {
   struct Loan {
@@ -58,7 +61,7 @@ class LoanSender final : public Lane {
     draining_.Settle();
     const std::lock_guard lock(board_->mutex);
     for (const auto& [id, loan] : std::exchange(board_->loans, {})) {
-      if (loan.last_copy != nullptr) loan.last_copy->Await().IgnoreError();
+      if (loan.last_copy != nullptr) loan.last_copy->Wait().IgnoreError();
     }
   }
 
@@ -83,8 +86,9 @@ class LoanSender final : public Lane {
 
   absl::Status OnNote(std::string_view note) override {
     WireReader in(note);
+    const uint64_t kind = in.Number();
     const uint64_t id = in.Number();
-    if (!in.ok()) return MalformedNote();
+    if (!in.ok() || kind != kCopied) return MalformedNote();
     if (TakeBack(id).has_value()) host_.Finish(id);
     return absl::OkStatus();
   }
@@ -160,12 +164,12 @@ class LoanReceiver final : public Lane {
   };
 
   absl::Status OnBoard(WireReader& in) {
-    const uint64_t layout = in.Number();
+    const uint64_t copy = in.Number();
     const uint64_t ticket = in.Number();
     if (!in.ok() || board_ != nullptr) return MalformedNote();
-    if (layout != kBoardLayout) {
+    if (copy != ThisCopyOfTheLibrary()) {
       return absl::FailedPreconditionError(
-          "the peer is another release of the library");
+          "the peer has another copy of the library");
     }
     TPL_ASSIGN_OR_RETURN(UniqueFd fd, host_.TakeOwnFd(ticket));
     board_ = Parcel<Board>(std::move(fd)).Unwrap();
@@ -208,7 +212,7 @@ class LoanReceiver final : public Lane {
   void FinishIfDone(uint64_t id) {
     const Job& job = jobs_.at(id);
     if (job.copies > 0 || (!job.rest.done() && !job.cancelled)) return;
-    if (!job.cancelled) host_.SendNote(WireWriter().Number(id).view());
+    if (!job.cancelled) host_.SendNote(WireWriter().Number(kCopied, id).view());
     jobs_.erase(id);
     host_.Finish(id);
   }
@@ -235,7 +239,7 @@ absl::StatusOr<std::unique_ptr<Lane>> OpenLoanSender(
   TPL_ASSIGN_OR_RETURN(auto parcel, Parcel<Board>::Wrap(board));
   TPL_ASSIGN_OR_RETURN(const uint64_t ticket, request.host.SendFd(parcel.fd()));
   request.host.SendNote(
-      WireWriter().Number(kBoard).Number(kBoardLayout).Number(ticket).view());
+      WireWriter().Number(kBoard, ThisCopyOfTheLibrary(), ticket).view());
   return std::make_unique<LoanSender>(request, std::move(board),
                                       std::move(parcel));
 }

@@ -1,14 +1,13 @@
 #include "channels/common/mapped_lanes.h"
 
-#include <sys/eventfd.h>
-
-#include <cerrno>
 #include <map>
+#include <optional>
 #include <utility>
 
+#include "channels/common/doorbell.h"
 #include "channels/common/pull_lanes.h"
+#include "tensorpipe_like/internal/block_table.h"
 #include "tensorpipe_like/status_macros.h"
-#include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::channels {
 namespace {
@@ -17,11 +16,7 @@ namespace {
 // 0 and a layout. The sender's other notes are kHelloNote; kBlockNote with a
 // block, a ticket and its size; and kRevokeNote with a block. The receiver
 // answers kBlockNote with the block, once it has mapped it.
-enum MappedNote : uint64_t {
-  kHelloNote = kPartNote + 1,
-  kBlockNote,
-  kRevokeNote
-};
+enum MappedNote : uint64_t { kHelloNote = 1, kBlockNote = 2, kRevokeNote = 3 };
 
 constexpr size_t kTensorsPerPart = 2048;
 
@@ -51,7 +46,7 @@ class MappedSender final : public PullSender {
     bool waits = false;
     for (size_t i = 0; i < kTensorsPerPart && !ahead.done(); ++i) {
       const Region tensor = ahead.Next();
-      const SharedBlock block = blocks_.Find(device_, tensor);
+      const SharedBlock block = blocks_->Find(device_, tensor);
       if (block.id == 0) {
         return absl::InvalidArgumentError(
             "a tensor is not in memory from Context::Allocate()");
@@ -72,16 +67,14 @@ class MappedSender final : public PullSender {
 
   absl::Status StartSharing(const SharedBlock& block) {
     // The receiver's limit counts blocks that it has yet to hear are freed.
-    if (shares_.size() >= SharedBlocks::kMost) RevokeFreed();
+    if (shares_.size() >= BlockTable::kMost) RevokeFreed();
     if (bell_watch_ == nullptr) {
-      UniqueFd bell(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-      if (!bell.valid()) return ErrnoError(errno, "eventfd");
-      bell_ = std::make_shared<UniqueFd>(std::move(bell));
+      TPL_ASSIGN_OR_RETURN(bell_, Doorbell::Create());
       TPL_ASSIGN_OR_RETURN(
-          bell_watch_, loop_.WatchFd(bell_->get(), [this] { RevokeFreed(); }));
+          bell_watch_, loop_.WatchFd(bell_->fd(), [this] { RevokeFreed(); }));
     }
     TPL_ASSIGN_OR_RETURN(const uint64_t ticket, host_.SendFd(block.fd));
-    blocks_.RingWhenFreed(block, bell_);
+    blocks_->RingWhenFreed(block, bell_->shared_fd());
     shares_.emplace(block.id, Share{block});
     ++unmapped_;
     host_.SendNote(
@@ -96,16 +89,15 @@ class MappedSender final : public PullSender {
       return MalformedNote();
     }
     --unmapped_;
-    if (!blocks_.Holds(share->second.block)) RevokeFreed();
+    if (!blocks_->Holds(share->second.block)) RevokeFreed();
     return absl::OkStatus();
   }
 
   void RevokeFreed() {
-    eventfd_t rings = 0;
-    eventfd_read(bell_->get(), &rings);
+    bell_->Clear();
     std::erase_if(shares_, [this](const auto& entry) {
       const auto& [block, mapped] = entry.second;
-      if (!mapped || blocks_.Holds(block)) return false;
+      if (!mapped || blocks_->Holds(block)) return false;
       host_.SendNote(WireWriter().Number(kRevokeNote, block.id).view());
       return true;
     });
@@ -115,11 +107,11 @@ class MappedSender final : public PullSender {
   }
 
   EventLoop& loop_;
-  const SharedBlocks& blocks_;
+  const std::shared_ptr<SharedBlocks> blocks_;
   const Device device_;
   std::map<uint64_t, Share> shares_;
   size_t unmapped_ = 0;
-  std::shared_ptr<const UniqueFd> bell_;
+  std::optional<Doorbell> bell_;
   std::unique_ptr<Watch> bell_watch_;
 };
 
@@ -174,7 +166,7 @@ class MappedReceiver final : public PullReceiver {
     const uint64_t ticket = in.Number();
     const size_t bytes = in.NumberUpTo(INT64_MAX);
     if (!in.ok() || mappings_.contains(id) || unmapped_ == kBlocksAhead ||
-        mappings_.size() > SharedBlocks::kMost + kBlocksAhead) {
+        mappings_.size() > BlockTable::kMost + kBlocksAhead) {
       return MalformedNote();
     }
     TPL_ASSIGN_OR_RETURN(UniqueFd fd, host_.TakeFd(ticket));

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/unique_fd.h"
 
 namespace tensorpipe_like::channels {

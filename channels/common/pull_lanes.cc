@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "channels/common/host_chunk.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::channels {

@@ -46,10 +46,9 @@ void SideLane::WatchProgress() {
 
 void SideLane::CheckProgress() {
   timer_.reset();
-  if (const uint64_t now = Progress();
-      std::exchange(progress_, now) != now || !HasTransfers()) {
+  if (const uint64_t now = Progress(); std::exchange(progress_, now) != now) {
     stalled_for_ = absl::ZeroDuration();
-  } else if (last_pong_ == last_ping_) {
+  } else if (HasTransfers() && last_pong_ == last_ping_) {
     stalled_for_ += kProgressPeriod;
     if (stalled_for_ > patience_) {
       return host_.Fail(absl::UnavailableError(

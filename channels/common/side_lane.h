@@ -23,7 +23,7 @@ class SideLane : public Lane {
   absl::Status OnNote(std::string_view note) final;
 
  protected:
-  enum CommonNote : uint64_t { kPing, kPong, kFirstOwnNote };
+  enum CommonNote : uint64_t { kPing = 0, kPong = 1 };
 
   // `patience` is for a transfer that stands still.
   SideLane(const LaneRequest& request, absl::Duration patience)
@@ -37,7 +37,8 @@ class SideLane : public Lane {
   void Acquit() { suspicion_ = absl::OkStatus(); }
 
   // For the receiving end, when a transfer starts: fails the lane if Progress()
-  // stays the same for too long while HasTransfers().
+  // stays the same for too long while HasTransfers(). That time adds up over
+  // transfers, since their calls may time out sooner.
   void WatchProgress();
   virtual bool HasTransfers() const = 0;
   virtual uint64_t Progress() const = 0;

@@ -9,8 +9,8 @@ namespace tensorpipe_like::channels {
 namespace {
 
 // From the sender: kRingNote with its shape and details, and kChunkNote with a
-// transfer, a slot and a size. From the receiver: a slot that is free again.
-enum SlotNote : uint64_t { kRingNote, kChunkNote };
+// transfer, a slot and a size. From the receiver: kFreeNote with a slot.
+enum SlotNote : uint64_t { kRingNote = 0, kChunkNote = 1, kFreeNote = 2 };
 
 constexpr size_t kMaxSlots = 16;
 constexpr size_t kMaxSlotBytes = size_t{16} << 20;
@@ -83,8 +83,9 @@ void SlotSender::Offer(SlotRing ring, std::shared_ptr<Stage> stage,
 
 absl::Status SlotSender::OnNote(std::string_view note) {
   WireReader in(note);
+  const uint64_t kind = in.Number();
   const uint64_t index = in.Number();
-  if (!in.ok() || index >= slots_.size() ||
+  if (!in.ok() || kind != kFreeNote || index >= slots_.size() ||
       slots_[index].use != Use::kPublished) {
     return MalformedNote();
   }
@@ -194,7 +195,8 @@ void SlotReceiver::Work() {
 }
 
 void SlotReceiver::Release(size_t slot) {
-  if (--uses_[slot] == 0) host_.SendNote(WireWriter().Number(slot).view());
+  if (--uses_[slot] == 0)
+    host_.SendNote(WireWriter().Number(kFreeNote, slot).view());
   Continue();
 }
 

@@ -8,14 +8,13 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
-#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "channels/common/fence_queue.h"
 #include "channels/common/jobs.h"
 #include "tensorpipe_like/channel.h"
-#include "tensorpipe_like/stage.h"
+#include "tensorpipe_like/internal/stage.h"
 #include "tensorpipe_like/wire.h"
 
 namespace tensorpipe_like::channels {

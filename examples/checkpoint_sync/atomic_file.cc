@@ -10,7 +10,7 @@
 #include <system_error>
 
 #include "absl/strings/str_format.h"
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
 
 namespace programs {
 

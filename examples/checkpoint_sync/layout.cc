@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_format.h"
 #include "nlohmann/json.hpp"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 
@@ -160,7 +161,7 @@ absl::StatusOr<tpl::Dims> ParseNumbers(const Json& entry, const char* key) {
 absl::Status CheckSize(const TensorEntry& tensor) {
   const absl::StatusOr<size_t> size = tpl::ByteSize(tensor.dtype, tensor.shape);
   if (!size.ok()) return Damaged("%s", size.status().message());
-  const std::string type = tpl::DescribeShape(tensor.dtype, tensor.shape);
+  const std::string type = tpl::ShapeToString(tensor.dtype, tensor.shape);
   int64_t odd_bits = tensor.dtype.bits % 8;
   for (const int64_t extent : tensor.shape)
     odd_bits = odd_bits * (extent % 8) % 8;

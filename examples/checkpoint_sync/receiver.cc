@@ -15,7 +15,6 @@
 #include "examples/common/units.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/tensorpipe_like.h"
-#include "tensorpipe_like/text.h"
 
 namespace programs {
 namespace {
@@ -34,9 +33,9 @@ absl::Status CheckBatch(const std::vector<tpl::TensorDescriptor>& batch,
         got.shape != entry.shape) {
       return absl::DataLossError(absl::StrFormat(
           "tensor %s, %s, arrived where the header has %s, %s",
-          tpl::Quote(got.name), tpl::DescribeShape(got.dtype, got.shape),
+          tpl::Quote(got.name), tpl::ShapeToString(got.dtype, got.shape),
           tpl::Quote(entry.name),
-          tpl::DescribeShape(entry.dtype, entry.shape)));
+          tpl::ShapeToString(entry.dtype, entry.shape)));
     }
   }
   return absl::OkStatus();

@@ -12,7 +12,6 @@
 #include "examples/common/units.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/tensorpipe_like.h"
-#include "tensorpipe_like/text.h"
 
 namespace programs {
 namespace {

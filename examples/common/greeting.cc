@@ -1,15 +1,15 @@
 #include "examples/common/greeting.h"
 
 #include "absl/strings/str_format.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 
 namespace programs {
 
-absl::StatusOr<std::string> Greet(const tpl::Pipe& pipe,
-                                  const std::string& protocol,
-                                  const std::string& device,
-                                  const tpl::ReceiveOptions& options) {
+absl::StatusOr<std::string> Greet(
+    const tpl::Pipe& pipe, const std::string& protocol,
+    const std::string& device, const tpl::ReceiveDescriptorOptions& options) {
   const std::string prefix = protocol + " on ";
   TPL_RETURN_IF_ERROR(pipe.Send({.metadata = prefix + device}));
 

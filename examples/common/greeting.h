@@ -17,7 +17,7 @@ namespace tpl = tensorpipe_like;
 absl::StatusOr<std::string> Greet(const tpl::Pipe& pipe,
                                   const std::string& protocol,
                                   const std::string& device,
-                                  const tpl::ReceiveOptions& options);
+                                  const tpl::ReceiveDescriptorOptions& options);
 
 }  // namespace programs
 

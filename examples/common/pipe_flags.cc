@@ -6,7 +6,7 @@
 #include "absl/strings/str_split.h"
 #include "examples/common/peer_process.h"
 #include "examples/common/units.h"
-#include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
 
 namespace programs {

@@ -6,7 +6,7 @@
 #include <iterator>
 #include <utility>
 
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
 
 namespace opencl {
 

@@ -21,7 +21,6 @@
 #include "examples/opencl_device/workshop.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/tensorpipe_like.h"
-#include "tensorpipe_like/text.h"
 
 namespace programs {
 namespace {
@@ -111,7 +110,7 @@ absl::StatusOr<std::string> RoundTrip(const tpl::Pipe& pipe,
   const absl::Duration time = stopwatch.Elapsed();
   TPL_RETURN_IF_ERROR(CheckMatrix(memory, returned.view, /*transposed=*/false));
 
-  absl::PrintF(kRowFormat, tpl::DescribeShape(tpl::kUInt32, source.view.shape),
+  absl::PrintF(kRowFormat, tpl::ShapeToString(tpl::kUInt32, source.view.shape),
                view, FormatTime(time),
                absl::StrJoin(ChannelsUsed(pipe.Describe().sent, before), ", "));
   return tpl::Printable(receipt.metadata);

@@ -40,7 +40,7 @@ absl::Status CheckMatrix(DeviceMemory& memory, const tpl::TensorView& view,
                          bool transposed) {
   if (view.dtype != tpl::kUInt32 || view.shape.size() != 2) {
     return absl::DataLossError(absl::StrCat(
-        tpl::DescribeShape(view.dtype, view.shape), " is no uint32 matrix"));
+        tpl::ShapeToString(view.dtype, view.shape), " is no uint32 matrix"));
   }
   const int64_t rows = view.shape[0];
   const int64_t columns = view.shape[1];

@@ -21,7 +21,7 @@ inline constexpr char kTypeName[] = "opencl";
 // the context's device N, and a Stream is a cl_command_queue, or null for none.
 //
 //   auto type = OpenClDeviceType::Create(cl_context);
-//   context.device_types().Register(kTypeName, /*priority=*/300, *type);
+//   context.device_types().Register(kTypeName, /*priority=*/0, *type);
 //
 // There is no guard here, because OpenCL has no current device: each call names
 // its queue or context. A type that has one (hipSetDevice(), say) sets it and

@@ -21,7 +21,7 @@ absl::StatusOr<Workshop> Workshop::Open(const tpl::Context& context,
   TPL_ASSIGN_OR_RETURN(shop.type_,
                        opencl::OpenClDeviceType::Create(shop.context_.get()));
   TPL_RETURN_IF_ERROR(context.device_types().Register(
-      opencl::kTypeName, /*priority=*/300, shop.type_));
+      opencl::kTypeName, /*priority=*/0, shop.type_));
 
   TPL_ASSIGN_OR_RETURN(cl_device_id id, shop.type_->IdOf(device));
   TPL_ASSIGN_OR_RETURN(shop.queue_, OPENCL_CREATE(clCreateCommandQueue,

@@ -8,7 +8,6 @@
 #include "examples/rpc_server/service.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/tensorpipe_like.h"
-#include "tensorpipe_like/text.h"
 
 namespace programs {
 namespace {

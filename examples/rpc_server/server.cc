@@ -4,8 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "examples/rpc_server/service.h"
-#include "tensorpipe_like/cause.h"
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
 
 namespace programs {
 namespace {

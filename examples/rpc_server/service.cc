@@ -31,8 +31,8 @@ absl::Status CheckRequest(const tpl::Descriptor& request) {
       left.shape != right.shape) {
     return absl::InvalidArgumentError(
         absl::StrCat("add takes float32 tensors of one shape, not ",
-                     tpl::DescribeShape(left.dtype, left.shape), " and ",
-                     tpl::DescribeShape(right.dtype, right.shape)));
+                     tpl::ShapeToString(left.dtype, left.shape), " and ",
+                     tpl::ShapeToString(right.dtype, right.shape)));
   }
   if (left.byte_size > kMaxArgumentBytes) {
     return absl::ResourceExhaustedError(

@@ -21,7 +21,6 @@
 #include "examples/trainer/tensor_set.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/tensorpipe_like.h"
-#include "tensorpipe_like/text.h"
 
 namespace programs {
 namespace {

@@ -13,7 +13,6 @@
 #include "examples/trainer/tensor_set.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/tensorpipe_like.h"
-#include "tensorpipe_like/text.h"
 
 namespace programs {
 namespace {
@@ -51,10 +50,11 @@ absl::Status RunWorker(const PipeFlags& flags, const std::string& url,
                        DeviceMemory::Open(context, flags.device));
   TPL_ASSIGN_OR_RETURN(const tpl::Pipe pipe,
                        context.Connect(url, flags.connect_options()));
-  const tpl::ReceiveOptions soon = {.timeout = flags.timeout};
-  TPL_RETURN_IF_ERROR(
-      Greet(pipe, kTrainerProtocol, memory.description(), soon).status());
-  TPL_ASSIGN_OR_RETURN(const tpl::Receipt welcome, pipe.ReceiveInto({}, soon));
+  TPL_RETURN_IF_ERROR(Greet(pipe, kTrainerProtocol, memory.description(),
+                            {.timeout = flags.timeout})
+                          .status());
+  TPL_ASSIGN_OR_RETURN(const tpl::Receipt welcome,
+                       pipe.ReceiveInto({}, {.timeout = flags.timeout}));
   TPL_ASSIGN_OR_RETURN(const int width, NumberIn(welcome, kMaxWidth));
   absl::PrintF("worker %s trains for %s\n", tpl::Quote(context.name()), url);
 

@@ -21,9 +21,9 @@ void CheckAllocation(const TensorView& view, const TensorDescriptor& tensor,
                          (view.device == Device::Cuda() && device.is_cuda());
   if (view.dtype != tensor.dtype || view.shape != tensor.shape || !on_device) {
     Throw(absl::InvalidArgumentError(absl::StrCat(
-        "the allocator gave ", DescribeShape(view.dtype, view.shape), " on ",
+        "the allocator gave ", ShapeToString(view.dtype, view.shape), " on ",
         view.device.ToString(), " for ",
-        DescribeShape(tensor.dtype, tensor.shape), " on ", device.ToString())));
+        ShapeToString(tensor.dtype, tensor.shape), " on ", device.ToString())));
   }
   if (view.read_only || !Check(Layout::Of(view)).contiguous()) {
     Throw(absl::InvalidArgumentError(
@@ -34,13 +34,13 @@ void CheckAllocation(const TensorView& view, const TensorDescriptor& tensor,
 }  // namespace
 
 Allocator Allocations::AsAllocator() {
-  return [this](const TensorDescriptor& tensor, Device device, Stream stream) {
+  return [this](const AllocationRequest& request) {
     absl::StatusOr<std::shared_ptr<void>> memory =
         absl::AbortedError("the allocator gave no memory");
     inside_allocator = true;
     RunInPython([&] {
       try {
-        memory = Allocate(tensor, device, stream);
+        memory = Allocate(request.tensor, request.device, request.stream);
       } catch (const nb::python_error& error) {
         error_ = nb::borrow(error.value());
       } catch (const std::exception& error) {

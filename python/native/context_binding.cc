@@ -56,12 +56,12 @@ Credentials ReadCredentials(nb::handle value, const char* /*name*/) {
 // The sink is known by a number, since the library may destroy it on any thread
 // and with its lock.
 LogSink ReadLogSink(nb::handle value, const char* name) {
-  return [key = ReadCount(value, name)](LogLevel level, std::string_view line) {
+  return [key = ReadCount(value, name)](const LogRecord& record) {
     RunInPython([&] {
       try {
         nb::module_::import_("tensorpipe_like._process")
-            .attr("log")(key, kLogLevels[static_cast<size_t>(level)],
-                         ToStr(line));
+            .attr("log")(key, kLogLevels[static_cast<size_t>(record.level)],
+                         ToStr(record.line));
       } catch (nb::python_error& error) {
         error.discard_as_unraisable("a log sink");
       }
@@ -86,7 +86,7 @@ ContextHandle CreateContext(const nb::dict& given) {
   ReadOption(given, "tensors", ReadCount, limits.tensors);
   ReadOption(given, "receive_bytes", ReadCount, limits.receive_bytes);
   ReadOption(given, "pending_handshakes", ReadCount, limits.pending_handshakes);
-  ReadOption(given, "handshake_time", ReadSeconds, limits.handshake_time);
+  ReadOption(given, "handshake_timeout", ReadSeconds, limits.handshake_timeout);
   ReadOption(given, "unaccepted_pipes", ReadCount, limits.unaccepted_pipes);
 
   auto shared = std::make_shared<SharedContext>();
@@ -147,17 +147,14 @@ nb::object Accept(const ListenerHandle& self, const Mailbox* mailbox,
 OwnedTensor Empty(const ContextHandle& self, nb::handle shape, nb::handle dtype,
                   nb::handle device) {
   const Device place = ReadDevice(device).value_or(Device::Cpu());
-  TensorView view = {.dtype = ReadDType(dtype),
-                     .shape = {},
-                     .device = place.WithIndex(place.index().value_or(0))};
+  const DType type = ReadDType(dtype);
+  Dims sizes;
   for (const nb::handle size : shape) {
-    view.shape.push_back(static_cast<int64_t>(ReadCount(size, "a size")));
+    sizes.push_back(static_cast<int64_t>(ReadCount(size, "a size")));
   }
-  const size_t bytes = Check(ByteSize(view.dtype, view.shape));
-  std::shared_ptr<void> memory = Check(WithoutGil(
-      [&] { return self.shared->context.Allocate(view.device, bytes); }));
-  view.data = memory.get();
-  return {std::move(view), std::move(memory)};
+  Tensor tensor = Check(WithoutGil(
+      [&] { return self.shared->context.AllocateTensor(type, sizes, place); }));
+  return {std::move(tensor.view), std::move(tensor.owner)};
 }
 
 int Poll(const ContextHandle& self, nb::handle timeout) {

@@ -2,49 +2,14 @@
 
 #include "absl/strings/str_cat.h"
 #include "python/native/values.h"
-#include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/errors.h"
 
 namespace tensorpipe_like::python {
-namespace {
-
-const char* NameOf(Cause cause) {
-  switch (cause) {
-    case Cause::kOther:
-      return "other";
-    case Cause::kClosed:
-      return "closed";
-    case Cause::kPeerClosed:
-      return "peer_closed";
-    case Cause::kPeerLost:
-      return "peer_lost";
-    case Cause::kPeerSilent:
-      return "peer_silent";
-    case Cause::kPeerFaulty:
-      return "peer_faulty";
-    case Cause::kOutOfMemory:
-      return "out_of_memory";
-    case Cause::kMismatch:
-      return "mismatch";
-    case Cause::kWithdrawn:
-      return "withdrawn";
-    case Cause::kDropped:
-      return "dropped";
-    case Cause::kNoPath:
-      return "no_path";
-    case Cause::kOverLimit:
-      return "over_limit";
-  }
-  return "other";
-}
-
-}  // namespace
 
 nb::object ToException(const absl::Status& status) {
-  const absl::string_view message = status.message();
   return nb::module_::import_("tensorpipe_like._errors")
       .attr("from_status")(ToStr(absl::StatusCodeToString(status.code())),
-                           NameOf(CauseOf(status)),
-                           ToStr({message.data(), message.size()}));
+                           ToString(CauseOf(status)), ToStr(MessageOf(status)));
 }
 
 void Throw(const absl::Status& status) {

@@ -3,12 +3,13 @@
 #include "python/native/interpreter.h"
 #include "python/native/owned_tensor.h"
 #include "python/native/pending_call.h"
+#include "tensorpipe_like/version.h"
 
 NB_MODULE(_native, module) {  // NOLINT: the macro's own code.
   namespace python = tensorpipe_like::python;
   // Daemon threads may hold objects to the end.
   nanobind::set_leak_warnings(false);
-  module.attr("VERSION") = TPL_VERSION;
+  module.attr("VERSION") = TPL_VERSION_STRING;
   python::BindOwnedTensor(module);
   python::BindPendingCall(module);
   python::BindPipe(module);

@@ -114,7 +114,7 @@ void BindOwnedTensor(nb::module_& module) {
            nb::arg("dl_device") = nb::none(), nb::arg("copy") = nb::none())
       .def("__repr__", [](Self self) {
         return ToStr(absl::StrCat(
-            "<Tensor ", DescribeShape(self.view.dtype, self.view.shape), " on ",
+            "<Tensor ", ShapeToString(self.view.dtype, self.view.shape), " on ",
             self.view.device.ToString(), ">"));
       });
 }

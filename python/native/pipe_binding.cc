@@ -8,7 +8,7 @@
 #include "python/native/pending_call.h"
 #include "python/native/pipe_info_dict.h"
 #include "python/native/values.h"
-#include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/errors.h"
 
 namespace tensorpipe_like::python {
 namespace {
@@ -74,10 +74,11 @@ nb::object Send(const PipeHandle& self, const Mailbox* mailbox,
 nb::object ReceiveInto(const PipeHandle& self, const Mailbox* mailbox,
                        nb::handle arrays, nb::handle timeout,
                        nb::handle stream) {
-  const ReceiveOptions options = {.timeout = ReadSeconds(timeout, "timeout")};
+  const ReceiveIntoOptions options = {.timeout =
+                                          ReadSeconds(timeout, "timeout")};
   Parcel targets(arrays, {ReadStream(stream), mailbox != nullptr});
   if (mailbox == nullptr && IsEager(targets.message(), *self.shared)) {
-    const ReceiveOptions at_once = {.timeout = absl::ZeroDuration()};
+    const ReceiveIntoOptions at_once = {.timeout = absl::ZeroDuration()};
     auto receipt = PollBriefly(*self.shared, options.timeout, [&] {
       return self.pipe.ReceiveInto(targets.message().tensors, at_once);
     });
@@ -122,7 +123,8 @@ nb::object Receive(const PipeHandle& self, const Mailbox* mailbox,
 }
 
 nb::object Skip(const PipeHandle& self, nb::handle timeout) {
-  const ReceiveOptions options = {.timeout = ReadSeconds(timeout, "timeout")};
+  const ReceiveDescriptorOptions options = {
+      .timeout = ReadSeconds(timeout, "timeout")};
   auto call = std::make_unique<PendingCall>(self.shared, nullptr);
   call->Start<absl::StatusOr<IncomingMessage>>([&](auto callback) {
     return self.pipe.AsyncReceiveDescriptor(options, std::move(callback));

@@ -54,12 +54,12 @@ nb::dict ToDict(const PipeInfo& info) {
   nb::dict fields;
   fields["peer_name"] = ToStr(info.peer_name);
   fields["peer_address"] = ToStr(info.peer_address);
-  fields["error"] = info.state.ok() ? nb::none() : ToException(info.state);
+  fields["error"] = info.status.ok() ? nb::none() : ToException(info.status);
   fields["wire_version"] = info.wire_version;
   fields["transport"] = ToStr(info.transport);
   nb::dict refused;
-  for (const auto& [name, reason] : info.refused_transports) {
-    refused[ToStr(name)] = ToStr(reason);
+  for (const RefusedTransport& each : info.refused_transports) {
+    refused[ToStr(each.name)] = ToStr(each.reason);
   }
   fields["refused_transports"] = refused;
   fields["sent"] = ToDict(info.sent);

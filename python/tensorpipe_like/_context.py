@@ -23,7 +23,7 @@ class Limits:
         tensors: The tensors of one message (1,048,576).
         receive_bytes: What one receive allocates (64 GiB).
         pending_handshakes: The handshakes under way at a listener (4,096).
-        handshake_time: How long each of them may take (30 s).
+        handshake_timeout: How long each of them may take (30 s).
         unaccepted_pipes: The pipes that wait for accept() (16,384).
     """
 
@@ -31,7 +31,7 @@ class Limits:
     tensors: int | None = None
     receive_bytes: int | None = None
     pending_handshakes: int | None = None
-    handshake_time: float | None = None
+    handshake_timeout: float | None = None
     unaccepted_pipes: int | None = None
 
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "tensorpipe_like/compat/twins.h"
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
 
 namespace tensorpipe_like::compat {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
-#include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::compat {
 namespace {

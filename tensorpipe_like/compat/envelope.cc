@@ -6,8 +6,7 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
-#include "tensorpipe_like/cause.h"
-#include "tensorpipe_like/peer_limits.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 
@@ -19,6 +18,8 @@ constexpr uint32_t kEnvelopeMark = 0x31505401;
 
 // Beyond this the envelope's further copies cost more than a native receive.
 constexpr size_t kMaxEnclosedBytes = size_t{6} << 10;
+
+constexpr size_t kMaxEntries = size_t{1} << 20;
 
 // These two travel as they lie in memory.
 static_assert(std::endian::native == std::endian::little);
@@ -34,12 +35,17 @@ struct EnvelopeHead {
 
 // The data follows if it is enclosed, and then the metadata.
 struct EntryHead {
-  uint64_t length : 63;
-  uint64_t enclosed : 1;
+  static constexpr uint64_t kEnclosed = uint64_t{1} << 63;
+
+  uint64_t length() const { return length_and_flag & ~kEnclosed; }
+  bool enclosed() const { return (length_and_flag & kEnclosed) != 0; }
+
+  uint64_t length_and_flag;
   uint32_t metadata_size;
   DeviceId source;
   DeviceId target;
 };
+static_assert(sizeof(EnvelopeHead) == 20 && sizeof(EntryHead) == 16);
 
 absl::Status About(const char* kind, size_t index, const absl::Status& status) {
   return Annotate(status, absl::StrCat(kind, " ", index));
@@ -103,8 +109,9 @@ class EnvelopeWriter {
     const bool enclosed =
         length == 0 ||
         (length <= room_ && place.device == kCpuId && target == kCpuId);
-    Put(EntryHead{length, enclosed, static_cast<uint32_t>(metadata.size()),
-                  place.device, target});
+    Put(EntryHead{length | (enclosed ? EntryHead::kEnclosed : 0),
+                  static_cast<uint32_t>(metadata.size()), place.device,
+                  target});
     if (enclosed) {
       room_ -= length;
       PutBytes({static_cast<const char*>(place.data), length});
@@ -134,7 +141,7 @@ struct EnvelopeEntry {
 };
 
 // Any input is safe. Entries are to be trusted only if whole() holds after the
-// last.
+// last. Bytes after that are for later releases.
 class EnvelopeReader {
  public:
   explicit EnvelopeReader(const Descriptor& packed)
@@ -143,7 +150,7 @@ class EnvelopeReader {
         head_(Take<EnvelopeHead>()),
         metadata_(TakeBytes(head_.metadata_size)) {
     const size_t entries = size_t{head_.payloads} + head_.tensors;
-    if (head_.mark != kEnvelopeMark || entries > Limits().tensors ||
+    if (head_.mark != kEnvelopeMark || entries > kMaxEntries ||
         entries > rest_.size() / sizeof(EntryHead)) {
       ok_ = false;
       head_ = {};
@@ -156,21 +163,19 @@ class EnvelopeReader {
   EnvelopeEntry Next() {
     const auto head = Take<EntryHead>();
     ok_ &= Fits(head);
-    return {head, TakeBytes(head.enclosed ? head.length : 0),
+    return {head, TakeBytes(head.enclosed() ? head.length() : 0),
             TakeBytes(head.metadata_size)};
   }
 
-  bool whole() const {
-    return ok_ && rest_.empty() && next_native_ == natives_.size();
-  }
+  bool whole() const { return ok_ && next_native_ == natives_.size(); }
 
  private:
   bool Fits(const EntryHead& head) {
     if (head.source < kCpuId || head.target < kAnyDeviceId) return false;
     // The CPU copies enclosed data, so that must be bound for host memory.
-    if (head.enclosed) return head.length == 0 || head.target == kCpuId;
+    if (head.enclosed()) return head.length() == 0 || head.target == kCpuId;
     return next_native_ < natives_.size() &&
-           natives_[next_native_++].byte_size == head.length;
+           natives_[next_native_++].byte_size == head.length();
   }
 
   std::string_view TakeBytes(size_t size) {
@@ -205,9 +210,9 @@ void SetText(std::string_view text, std::string& empty) {
 
 absl::Status UnpackEntry(const EnvelopeEntry& entry, const Place& place,
                          std::vector<Tensor>& targets) {
-  TPL_RETURN_IF_ERROR(CheckData(place, entry.head.length));
-  if (!entry.head.enclosed) {
-    AddNativeTensor(place, entry.head.length, targets);
+  TPL_RETURN_IF_ERROR(CheckData(place, entry.head.length()));
+  if (!entry.head.enclosed()) {
+    AddNativeTensor(place, entry.head.length(), targets);
   } else if (!entry.data.empty()) {
     std::memcpy(place.data, entry.data.data(), entry.data.size());
   }
@@ -220,10 +225,10 @@ absl::Status UnpackTensor(const EnvelopeEntry& entry,
                           std::vector<Tensor>& targets) {
   const EntryHead& head = entry.head;
   Place place;
-  TPL_RETURN_IF_ERROR(rules.Locate(buffer, head.length, place));
+  TPL_RETURN_IF_ERROR(rules.Locate(buffer, head.length(), place));
   // Which GPU an empty tensor is on may not be known.
   const bool any_gpu =
-      head.length == 0 && head.target >= 0 && place.device >= 0;
+      head.length() == 0 && head.target >= 0 && place.device >= 0;
   if (head.target != place.device && head.target != kAnyDeviceId && !any_gpu) {
     return absl::InvalidArgumentError(
         absl::StrCat("its buffer is on ", NameOf(place.device),
@@ -237,9 +242,9 @@ absl::Status UnpackTensor(const EnvelopeEntry& entry,
 
 absl::Status Pack(const tensorpipe::Message& message, uint32_t number,
                   const DeviceRules& rules, Message& packed) {
-  if (message.payloads.size() + message.tensors.size() > Limits().tensors) {
+  if (message.payloads.size() + message.tensors.size() > kMaxEntries) {
     return absl::InvalidArgumentError(absl::StrCat(
-        "a message has room for ", Limits().tensors, " payloads and tensors"));
+        "a message has room for ", kMaxEntries, " payloads and tensors"));
   }
   EnvelopeWriter envelope(message, number, packed);
   for (size_t i = 0; i < message.payloads.size(); ++i) {
@@ -261,7 +266,7 @@ absl::Status Describe(const Descriptor& packed, uint32_t number,
   described.payloads.resize(envelope.head().payloads);
   for (tensorpipe::Descriptor::Payload& payload : described.payloads) {
     const EnvelopeEntry entry = envelope.Next();
-    payload.length = entry.head.length;
+    payload.length = entry.head.length();
     SetText(entry.metadata, payload.metadata);
   }
   described.tensors.resize(envelope.head().tensors);
@@ -270,7 +275,7 @@ absl::Status Describe(const Descriptor& packed, uint32_t number,
     const EnvelopeEntry entry = envelope.Next();
     if (routes.ok())
       routes = rules.CheckRoute(entry.head.source, entry.head.target);
-    tensor.length = entry.head.length;
+    tensor.length = entry.head.length();
     SetDevice(entry.head.source, tensor.sourceDevice);
     if (entry.head.target != kAnyDeviceId) {
       SetDevice(entry.head.target, tensor.targetDevice.emplace());

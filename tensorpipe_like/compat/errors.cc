@@ -6,9 +6,8 @@
 
 #include "tensorpipe/core/error.h"
 #include "tensorpipe/transport/uv/error.h"
-#include "tensorpipe_like/cause.h"
 #include "tensorpipe_like/compat/twins.h"
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
 
 namespace tensorpipe_like::compat {
 namespace {

@@ -3,7 +3,6 @@
 #define TENSORPIPE_LIKE_COMPAT_ERRORS_H_
 
 #include <memory>
-#include <string>
 #include <string_view>
 #include <utility>
 

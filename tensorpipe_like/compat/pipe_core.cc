@@ -8,9 +8,8 @@
 #include "tensorpipe_like/compat/addresses.h"
 #include "tensorpipe_like/compat/envelope.h"
 #include "tensorpipe_like/compat/errors.h"
-#include "tensorpipe_like/out_of_memory.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
-#include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::compat {
 namespace {
@@ -187,12 +186,16 @@ void PipeCore::Start(DescriptorStep& step) {
       {}, [&step, number = messages_described_++](
               absl::StatusOr<IncomingMessage> incoming) {
         if (!incoming.ok()) return Finish(step, incoming.status());
-        Finish(step, CatchOutOfMemory([&] {
-                 step.read = std::make_unique<ReadStep>();
-                 step.read->incoming.emplace(*std::move(incoming));
-                 return Describe(step.read->incoming->descriptor(), number,
-                                 step.pipe->rules_, step.descriptor);
-               }));
+        absl::Status status;
+        try {
+          step.read = std::make_unique<ReadStep>();
+          step.read->incoming.emplace(*std::move(incoming));
+          status = Describe(step.read->incoming->descriptor(), number,
+                            step.pipe->rules_, step.descriptor);
+        } catch (const std::bad_alloc&) {
+          status = absl::ResourceExhaustedError("");  // Words need memory.
+        }
+        Finish(step, status);
       });
 }
 

@@ -2,7 +2,6 @@
 #define TENSORPIPE_LIKE_COMPAT_REGISTRATIONS_H_
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 

@@ -12,10 +12,10 @@
 #include "tensorpipe_like/cuda/mappings.h"
 #include "tensorpipe_like/cuda/peer_relay.h"
 #include "tensorpipe_like/cuda/streams.h"
-#include "tensorpipe_like/out_of_memory.h"
+#include "tensorpipe_like/errors.h"
+#include "tensorpipe_like/internal/out_of_memory.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/strided_copy.h"
-#include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::cuda {
 namespace {

@@ -40,8 +40,7 @@ absl::StatusOr<std::shared_ptr<Driver>> Driver::Load() {
   if (get == nullptr) {
     return absl::UnavailableError(
         "libcuda.so.1 lacks cuGetProcAddress_v2: a driver for CUDA 12.0 or "
-        "later "
-        "is needed");
+        "later is needed");
   }
   auto driver = std::make_shared<Driver>();
   absl::Status status;

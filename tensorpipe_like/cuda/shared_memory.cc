@@ -8,8 +8,8 @@
 
 #include "tensorpipe_like/cuda/device_guard.h"
 #include "tensorpipe_like/cuda/streams.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
-#include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::cuda {
 namespace {

@@ -8,8 +8,8 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "tensorpipe_like/cuda/cuda_device_type.h"
 #include "tensorpipe_like/cuda/driver.h"
+#include "tensorpipe_like/device_type.h"
 
 namespace tensorpipe_like::cuda {
 

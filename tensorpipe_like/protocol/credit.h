@@ -2,6 +2,7 @@
 #ifndef TENSORPIPE_LIKE_PROTOCOL_CREDIT_H_
 #define TENSORPIPE_LIKE_PROTOCOL_CREDIT_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -12,6 +13,13 @@ namespace tensorpipe_like::protocol {
 constexpr uint64_t CreditCost(size_t body_size, size_t payload_size,
                               size_t tensors) {
   return body_size + payload_size + 256 + 192 * tensors;
+}
+
+// What a message takes besides, if its bulk data waits for a fetch. Once it is
+// announced no grant can spare it that round trip, so a sender with a long
+// queue must not announce it all.
+constexpr uint64_t AnnouncementCost(uint64_t bulk_bytes) {
+  return std::min(bulk_bytes, uint64_t{1} << 20) / 4;
 }
 
 // Both ends keep this count. A message may be sent while any of the window is

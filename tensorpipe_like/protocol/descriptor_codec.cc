@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "absl/strings/str_cat.h"
+#include "tensorpipe_like/internal/byte_size.h"
 
 namespace tensorpipe_like::protocol {
 namespace {

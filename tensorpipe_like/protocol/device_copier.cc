@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "tensorpipe_like/out_of_memory.h"
-#include "tensorpipe_like/stage.h"
+#include "tensorpipe_like/internal/out_of_memory.h"
+#include "tensorpipe_like/internal/stage.h"
 
 namespace tensorpipe_like::protocol {
 namespace {
@@ -92,7 +92,7 @@ class DeviceCopier::Station {
                                          .from = to_device ? Device() : device_,
                                          .copies = copies});
     if (fence.ok()) {
-      absl::Cleanup settle = [&fence] { (*fence)->Await().IgnoreError(); };
+      absl::Cleanup settle = [&fence] { (*fence)->Wait().IgnoreError(); };
       watch_ = loop_.WhenReached(
           *fence,
           [this, size](const absl::Status& status) { EndRound(status, size); });

@@ -19,6 +19,25 @@ struct Need {
   bool is_shared;
 };
 
+Route RouteOf(uint32_t tensor, const Incoming& message,
+              const ReceiveRequest& request) {
+  return {message.descriptor.tensors[tensor].source_device,
+          request.PlacementOf(tensor).device};
+}
+
+// Zero for a message with several routes, which no one lane could take whole.
+size_t BytesOnOneRoute(const Incoming& message, const ReceiveRequest& request) {
+  const Route first =
+      RouteOf(message.bulk_tensors[message.unfetched[0]], message, request);
+  size_t bytes = 0;
+  for (const uint32_t bulk_index : message.unfetched) {
+    const uint32_t tensor = message.bulk_tensors[bulk_index];
+    if (RouteOf(tensor, message, request) != first) return 0;
+    bytes += request.PlacementOf(tensor).memory.size;
+  }
+  return bytes;
+}
+
 }  // namespace
 
 absl::StatusOr<FetchPlan> PlanFetch(const Incoming& message,
@@ -27,18 +46,12 @@ absl::StatusOr<FetchPlan> PlanFetch(const Incoming& message,
   FetchPlan plan;
   auto transfer = plan.end();
   std::optional<Need> last_need;
-  size_t message_bytes = 0;
-  for (const uint32_t bulk_index : message.unfetched) {
-    message_bytes +=
-        request.PlacementOf(message.bulk_tensors[bulk_index]).memory.size;
-  }
+  const size_t message_bytes = BytesOnOneRoute(message, request);
   for (const uint32_t bulk_index : message.unfetched) {
     const uint32_t tensor = message.bulk_tensors[bulk_index];
     const Placement& target = request.PlacementOf(tensor);
-    const Need need = {
-        {message.descriptor.tensors[tensor].source_device, target.device},
-        target.memory.size,
-        message.bulk_is_shared[bulk_index]};
+    const Need need = {RouteOf(tensor, message, request), target.memory.size,
+                       message.bulk_is_shared[bulk_index]};
     if (need != last_need) {
       last_need = need;
       TPL_ASSIGN_OR_RETURN(const uint64_t lane,

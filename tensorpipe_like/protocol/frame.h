@@ -9,7 +9,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/errors.h"
 
 namespace tensorpipe_like::protocol {
 

@@ -80,7 +80,7 @@ void Granter::EndTiming(uint64_t next_id) {
 }
 
 absl::Status Granter::Charge(uint64_t message_id, size_t bytes) {
-  if (message_id >= given_.end || charged_ >= given_.allowance) {
+  if (!given_.Covers(message_id, bytes) || charged_ >= given_.allowance) {
     return ProtocolError("a message is sent whole without a grant");
   }
   charged_ += bytes;

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "tensorpipe_like/event_loop.h"
-#include "tensorpipe_like/out_of_memory.h"
+#include "tensorpipe_like/internal/out_of_memory.h"
 
 namespace tensorpipe_like::protocol {
 

@@ -5,6 +5,8 @@
 #include <limits>
 
 #include "absl/strings/str_cat.h"
+#include "tensorpipe_like/errors.h"
+#include "tensorpipe_like/internal/message_view.h"
 #include "tensorpipe_like/protocol/frame.h"
 #include "tensorpipe_like/text.h"
 #include "tensorpipe_like/wire.h"
@@ -86,7 +88,7 @@ bool DecodeField(uint64_t tag, WireReader& value, Hello& hello) {
       hello.tensors = std::min<uint64_t>(value.Number(), kMaxTensors);
       return true;
     case kHandshakeTimeMs:
-      hello.handshake_time = DecodeTime(value);
+      hello.handshake_timeout = DecodeTime(value);
       return true;
     case kOffer:
       if (hello.offers.size() == kMaxListedTransports) return true;
@@ -130,7 +132,7 @@ std::string EncodeHello(const Hello& hello) {
     field(tag, WireWriter().Number(absl::ToInt64Milliseconds(time)).view());
   };
   time_field(kPeerTimeoutMs, hello.peer_timeout);
-  time_field(kHandshakeTimeMs, hello.handshake_time);
+  time_field(kHandshakeTimeMs, hello.handshake_timeout);
   field(kMessageLimits,
         WireWriter().Number(hello.descriptor_bytes, hello.tensors).view());
   for (const auto& [name, address] : hello.offers) {
@@ -144,7 +146,7 @@ std::string EncodeHello(const Hello& hello) {
   if (!hello.refusal.ok()) {
     field(kRefusal, WireWriter()
                         .Number(KindOf(hello.refusal))
-                        .Bytes(ViewOf(hello.refusal))
+                        .Bytes(MessageView(hello.refusal))
                         .view());
   }
   return std::string(out.view());

@@ -44,7 +44,7 @@ struct Hello {
   uint64_t tensors = kMaxTensors;
 
   // In an answer: how long the listener gives the whole handshake.
-  absl::Duration handshake_time = absl::InfiniteDuration();
+  absl::Duration handshake_timeout = absl::InfiniteDuration();
 
   std::vector<TransportOffer> offers = {};
 

@@ -14,15 +14,22 @@ constexpr size_t kMaxSpareMessages = 128;
 // Memory is kept for reuse up to twice the window, or twice this.
 constexpr uint64_t kKeptAnyway = uint64_t{512} << 10;
 
-// Makes the bulk tensors the last inline ones, and gives their bytes.
-size_t InlineBulkTensors(DecodedMessage& message) {
+// Exact only as far as a payload can hold, so that the sum cannot overflow.
+size_t BulkBytes(const DecodedMessage& message) {
   size_t bytes = 0;
   for (const uint32_t tensor : message.bulk_tensors) {
-    // One that is cut here fits no payload, and the sum cannot overflow.
     bytes += std::min(message.descriptor.tensors[tensor].byte_size,
                       kMaxPayloadBytes + 1);
-    message.inline_tensors.push_back(tensor);
   }
+  return bytes;
+}
+
+// Makes the bulk tensors the last inline ones, and gives their bytes.
+size_t InlineBulkTensors(DecodedMessage& message) {
+  const size_t bytes = BulkBytes(message);
+  message.inline_tensors.insert(message.inline_tensors.end(),
+                                message.bulk_tensors.begin(),
+                                message.bulk_tensors.end());
   message.bulk_tensors.clear();
   message.inline_bytes += bytes;
   return bytes;
@@ -44,14 +51,16 @@ absl::StatusOr<Incoming*> Inbox::Add(const Frame& frame) {
   if (message.inline_bytes != frame.payload_size) {
     return ProtocolError("a message's payload does not fit its descriptor");
   }
-  const uint64_t cost =
+  const uint64_t own_cost =
       CreditCost(frame.body.size(), frame.payload_size - ahead_bytes,
                  message.descriptor.tensors.size());
+  const uint64_t cost = own_cost + AnnouncementCost(BulkBytes(message));
   if (!credit_.Charge(cost)) return ProtocolError("a message without credit");
 
   IncomingState& state = message;
   state = {.id = next_id_++,
            .cost = cost,
+           .footprint = own_cost + ahead_bytes,
            .ahead_bytes = ahead_bytes,
            .payload_arrived = frame.payload_size == 0,
            .committed = message.bulk_tensors.empty(),
@@ -117,7 +126,7 @@ void Inbox::Remove(Incoming& message) {
   Dequeue(message);
   if (!by_id_.empty()) spare_entry_ = by_id_.extract(message.id);
   spare_.splice(spare_.begin(), held_, message.position);
-  const uint64_t size = message.cost + message.ahead_bytes;
+  const uint64_t size = message.footprint;
   if (size > message.kept) kept_ += size - std::exchange(message.kept, size);
   if (kept_ / 2 > std::max(window_, kKeptAnyway)) {
     Free(spare_.begin());

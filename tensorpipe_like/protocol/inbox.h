@@ -20,6 +20,7 @@ namespace tensorpipe_like::protocol {
 struct IncomingState {
   uint64_t id = 0;
   uint64_t cost = 0;
+  uint64_t footprint = 0;  // Roughly the memory that it takes.
   size_t ahead_bytes = 0;  // Of the bulk tensors that came as inline ones.
   bool queued = true;
   bool payload_arrived = false;
@@ -45,7 +46,8 @@ struct Incoming : DecodedMessage, IncomingState {
 
   std::list<Incoming>::iterator position;
 
-  // The greatest cost of the earlier messages whose memory this one reuses.
+  // The greatest footprint of the earlier messages whose memory this one
+  // reuses.
   uint64_t kept = 0;
 };
 

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
-#include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::protocol {
 
@@ -39,6 +39,7 @@ absl::StatusOr<uint64_t> LaneChooser::Choose(const Route& route, size_t bytes,
       if (by_size && !fits) continue;
       if (candidate.state == State::kUntried) Try(candidate);
       if (candidate.state == State::kReady && !fits) continue;
+      ++candidate.uses;
       if (candidate.state == State::kReady) return candidate.lane;
       if (candidate.state == State::kTrying) return kStillTrying;
     }
@@ -98,11 +99,14 @@ void LaneChooser::OnFailed(uint64_t lane, const std::string& reason) {
   Decide(*candidate, State::kRefused, reason);
 }
 
-void LaneChooser::CloseIdleLanes() {
+void LaneChooser::OnTick(absl::Duration elapsed) {
   for (Candidate& candidate : candidates_) {
     if (candidate.state != State::kReady || !candidate.traits.close_when_idle) {
       continue;
     }
+    // A message that waits for one lane may be counting on another.
+    if (lanes_.HasTransfers(candidate.lane) || trying()) ++candidate.uses;
+    if (candidate.unused.Observe(candidate.uses, elapsed) < kIdleTime) continue;
     candidate.state = State::kUntried;
     lanes_.Close(candidate.lane);
     link_.Send(FrameType::kCloseLane, WireWriter().Number(candidate.lane));
@@ -140,6 +144,7 @@ LaneChooser::Candidate* LaneChooser::FindLive(uint64_t lane) {
 void LaneChooser::Try(Candidate& candidate) {
   candidate.lane = ++last_lane_;
   candidate.state = State::kTrying;
+  ++candidate.uses;
   candidate.remarked_again = candidate.has_delivered = false;
   const absl::Status status =
       lanes_.Open(candidate.lane, *candidate.channel, candidate.route);

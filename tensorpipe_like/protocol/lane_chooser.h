@@ -14,6 +14,7 @@
 #include "tensorpipe_like/protocol/lane_allowance.h"
 #include "tensorpipe_like/protocol/lane_set.h"
 #include "tensorpipe_like/protocol/link.h"
+#include "tensorpipe_like/protocol/liveness.h"
 #include "tensorpipe_like/protocol/verdicts.h"
 
 namespace tensorpipe_like::protocol {
@@ -56,8 +57,8 @@ class LaneChooser {
   // All of a message has come by one lane.
   void OnDelivered(uint64_t lane, size_t bytes, absl::Duration fetched_at);
 
-  // Closes the costly lanes. Not while they have transfers.
-  void CloseIdleLanes();
+  // Closes the costly lanes that have had no transfer for kIdleTime.
+  void OnTick(absl::Duration elapsed);
 
  private:
   enum class State { kUntried, kTrying, kReady, kRefused };
@@ -71,6 +72,8 @@ class LaneChooser {
     uint64_t lane = 0;
     bool remarked_again = false;
     bool has_delivered = false;
+    uint64_t uses = 0;
+    Stillness unused = {};
     Contest contest = {};  // If it must be faster.
   };
 

@@ -79,14 +79,18 @@ class LaneSet::End final : public LaneHost {
     return door()->dials() ? Reach::kDials : Reach::kInvites;
   }
 
+  static absl::Status NoDoor() {
+    return absl::UnimplementedError("the pipe has no further connections");
+  }
+
   absl::StatusOr<Invitation> Invite(OnConnection callback) override {
-    if (door() == nullptr) return LaneHost::Invite(nullptr);
+    if (door() == nullptr) return NoDoor();
     return door()->Invite(set_.link_.loop, std::move(callback));
   }
 
   absl::StatusOr<std::unique_ptr<Watch>> Dial(std::string_view ticket,
                                               OnConnection callback) override {
-    if (door() == nullptr) return LaneHost::Dial(ticket, nullptr);
+    if (door() == nullptr) return NoDoor();
     return door()->Dial(set_.link_.loop, ticket, std::move(callback));
   }
 
@@ -210,6 +214,12 @@ void LaneSet::Start(TransferState transfer) {
   const TransferState& stored = transfers_[id] = std::move(transfer);
   stored.request->transfers.push_back(id);
   end.lane->Start({id, stored.regions, stored.bytes});
+}
+
+bool LaneSet::HasTransfers(uint64_t lane) const {
+  return std::any_of(
+      transfers_.begin(), transfers_.end(),
+      [lane](const auto& each) { return each.second.lane == lane; });
 }
 
 void LaneSet::Cancel(uint64_t transfer_id) {

@@ -71,6 +71,7 @@ class LaneSet {
   void Start(TransferState transfer);
   void Cancel(uint64_t transfer_id);
   bool HasTransfers() const { return !transfers_.empty(); }
+  bool HasTransfers(uint64_t lane) const;
   size_t size() const { return ends_.size(); }
   size_t largest_payload() const { return largest_payload_; }
 

@@ -28,6 +28,9 @@ class Stillness {
   absl::Duration duration_;
 };
 
+// Memory and lanes that have not been used for so long are given back.
+inline constexpr absl::Duration kIdleTime = absl::Seconds(10);
+
 // How often a session sends heartbeats and checks for them.
 inline absl::Duration TickPeriod(absl::Duration own_timeout,
                                  absl::Duration peer_timeout) {

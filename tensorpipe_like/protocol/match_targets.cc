@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/protocol/prepare.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
@@ -99,9 +99,9 @@ absl::Status MatchTargets(const Descriptor& descriptor,
     const TensorView& view = targets[order[i]].view;
     if (!Fits(tensor, view)) {
       return Mismatch(absl::StrCat(TensorLabel(i, tensor.name), " is ",
-                                   DescribeShape(tensor.dtype, tensor.shape),
+                                   ShapeToString(tensor.dtype, tensor.shape),
                                    ", but its target is ",
-                                   DescribeShape(view.dtype, view.shape)));
+                                   ShapeToString(view.dtype, view.shape)));
     }
   }
   return absl::OkStatus();

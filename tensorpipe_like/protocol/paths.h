@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "tensorpipe_like/channel.h"
+#include "tensorpipe_like/internal/block_table.h"
 #include "tensorpipe_like/options.h"
 #include "tensorpipe_like/registry.h"
 
@@ -40,7 +41,7 @@ struct Paths {
   Entries<Channel> cpu_channels;
   Entries<Channel> cuda_channels;
   Entries<DeviceType> device_types;
-  SharedBlocks shared_blocks = {};
+  std::shared_ptr<BlockTable> shared_blocks = std::make_shared<BlockTable>();
 
   const Entries<Channel>& ChannelsFor(const Route& route) const {
     return route.source.is_cpu() && route.target.is_cpu() ? cpu_channels

@@ -4,7 +4,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
+#include "tensorpipe_like/errors.h"
+#include "tensorpipe_like/internal/byte_size.h"
 #include "tensorpipe_like/protocol/descriptor_codec.h"
 #include "tensorpipe_like/protocol/frame.h"
 #include "tensorpipe_like/status_macros.h"
@@ -186,7 +187,7 @@ absl::StatusOr<std::shared_ptr<void>> AllocateTensor(
         "an allocator cannot use the per-thread stream: name a stream, or use "
         "ReceiveInto()");
   }
-  return options.allocator(tensor, device, options.stream);
+  return options.allocator({tensor, device, options.stream});
 }
 
 }  // namespace
@@ -202,7 +203,8 @@ absl::Status PrepareSend(const Message& message, size_t eager_bytes,
   const bool is_eager = FitsIn(placements, eager_bytes);
   if (!is_eager) request.bulk.reserve(placements.size());
   const SharedBlocks* const blocks =
-      is_eager || paths.shared_blocks.empty() ? nullptr : &paths.shared_blocks;
+      is_eager || paths.shared_blocks->size() == 0 ? nullptr
+                                                   : paths.shared_blocks.get();
   size_t room = eager_bytes;
   bool could_go_whole = !is_eager && FitsIn(placements, kMaxPayloadBytes);
   EncodeMessageHead(message.metadata, message.tensors.size(),
@@ -218,7 +220,7 @@ absl::Status PrepareSend(const Message& message, size_t eager_bytes,
                  request.frame.descriptor);
     if (is_bulk) {
       request.bulk.push_back(placement);
-      request.ahead_bytes += size;
+      request.bulk_bytes += std::min(size, SIZE_MAX - request.bulk_bytes);
       could_go_whole &=
           placement.device.is_cpu() && placement.memory.layout == nullptr &&
           message.tensors[i].target_device.value_or(Device::Cpu()).is_cpu();
@@ -227,7 +229,7 @@ absl::Status PrepareSend(const Message& message, size_t eager_bytes,
       TPL_RETURN_IF_ERROR(AddInline(placement, paths, request));
     }
   }
-  if (!could_go_whole) request.ahead_bytes = 0;
+  request.could_go_whole = could_go_whole;
   return absl::OkStatus();
 }
 

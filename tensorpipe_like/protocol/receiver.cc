@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/protocol/match_targets.h"
 #include "tensorpipe_like/protocol/prepare.h"
 #include "tensorpipe_like/status_macros.h"
@@ -104,7 +105,6 @@ void Receiver::Close(const absl::Status& reason) {
 void Receiver::Trim() {
   inbox_.Trim();
   landing_ = std::vector<Segment>();
-  if (!lanes_.HasTransfers() && !chooser_.trying()) chooser_.CloseIdleLanes();
 }
 
 TrafficInfo Receiver::Describe(absl::Duration now) const {

@@ -36,7 +36,7 @@ class Receiver final : public Direction {
     AdvanceGranter();
   }
 
-  // The short way for a blocking receive, while idle(). If the peeked frame is
+  // The short way for a small receive, while idle(). If the peeked frame is
   // the `expected` one but for its metadata, comparing them takes the place of
   // decoding and matching.
   bool idle() { return empty() && inbox_.front() == nullptr; }

@@ -5,12 +5,12 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "tensorpipe_like/out_of_memory.h"
+#include "tensorpipe_like/errors.h"
+#include "tensorpipe_like/internal/out_of_memory.h"
 #include "tensorpipe_like/protocol/match_targets.h"
 #include "tensorpipe_like/protocol/prepare.h"
 #include "tensorpipe_like/protocol/receiver.h"
 #include "tensorpipe_like/status_macros.h"
-#include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::protocol {
 namespace {

@@ -103,9 +103,8 @@ struct SendRequest : Request {
   std::vector<std::unique_ptr<char[]>> bounce;
 
   std::vector<Placement> bulk;
-
-  // Of `bulk`, if the message could be sent whole, and otherwise zero.
-  size_t ahead_bytes = 0;
+  size_t bulk_bytes = 0;  // It stops at SIZE_MAX.
+  bool could_go_whole = false;
 
   // Set once the peer has been told of the message.
   std::optional<uint64_t> id;

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tensorpipe_like/errors.h"
+#include "tensorpipe_like/internal/message_view.h"
 #include "tensorpipe_like/protocol/descriptor_codec.h"
 #include "tensorpipe_like/protocol/fetch_plan.h"
 #include "tensorpipe_like/status_macros.h"
@@ -185,6 +187,7 @@ void Sender::Announce(SendRequest& request) {
   request.id = next_id_ - 1;
   if (request.bulk.empty()) return Commit(request);
 
+  credit_.Use(AnnouncementCost(request.bulk_bytes));
   offered_.emplace(*request.id, &request);
   request.landed.resize(request.bulk.size());
   link_.stream->reader.ExpectRepliesAbout(request.bulk.size());
@@ -201,7 +204,7 @@ void Sender::SendWhole(SendRequest& request) {
   MessageFrame& frame = request.frame;
   const std::string_view body = frame.descriptor.view();
   const size_t inline_size = TotalSize(frame.inline_data);
-  const size_t payload_size = inline_size + request.ahead_bytes;
+  const size_t payload_size = inline_size + request.bulk_bytes;
   for (const Placement& tensor : request.bulk) {
     frame.inline_data.push_back(tensor.memory.segment());
   }
@@ -211,7 +214,7 @@ void Sender::SendWhole(SendRequest& request) {
   queue_.BeginNext();
   request.id = next_id_++;
   credit_.Use(CreditCost(body.size(), inline_size, frame.tensor_count));
-  sent_ahead_ += request.ahead_bytes;
+  sent_ahead_ += request.bulk_bytes;
   largest_message_ = std::max(largest_message_, body.size() + payload_size);
   inline_bytes_ += inline_size;
   writer.Flush();
@@ -227,7 +230,7 @@ bool Sender::EndLoanIfWritten() {
 }
 
 void Sender::EndLoan() {
-  verdicts_.CountTransfer(grant_.lane, lender_->ahead_bytes);
+  verdicts_.CountTransfer(grant_.lane, lender_->bulk_bytes);
   Commit(*std::exchange(lender_, nullptr));
 }
 
@@ -239,7 +242,7 @@ void Sender::Commit(SendRequest& request) {
 
 void Sender::OnLaneFailed(uint64_t lane, const absl::Status& reason) {
   link_.Send(FrameType::kLaneFailed,
-             WireWriter().Number(lane).Bytes(CutReason(ViewOf(reason))));
+             WireWriter().Number(lane).Bytes(CutReason(MessageView(reason))));
 }
 
 void Sender::MarkLanded(SendRequest& request, uint64_t lane,

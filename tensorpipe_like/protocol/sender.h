@@ -3,8 +3,6 @@
 
 #include <cstdint>
 #include <map>
-#include <optional>
-#include <string>
 #include <string_view>
 #include <vector>
 
@@ -85,7 +83,8 @@ class Sender final : public Direction {
   void AnnounceReady();
   void Announce(SendRequest& request);
   bool IsGranted(const SendRequest& request) const {
-    return grant_.Covers(next_id_, request.ahead_bytes);
+    return request.could_go_whole &&
+           grant_.Covers(next_id_, request.bulk_bytes);
   }
   void SendWhole(SendRequest& request);
   bool EndLoanIfWritten();

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 
@@ -12,9 +13,6 @@ namespace {
 
 // A send that waits this long is logged.
 constexpr absl::Duration kLongWait = absl::Seconds(30);
-
-// A direction without messages for this long gives its memory back.
-constexpr absl::Duration kIdleTime = absl::Seconds(10);
 
 std::string MakeLabel(const Agreement& agreement) {
   return absl::StrCat("pipe to ", Quote(agreement.peer.name), " at ",
@@ -136,7 +134,7 @@ void Session::WakeIfBusy() {
 
 PipeInfo Session::Describe(absl::Duration now) const {
   PipeInfo info = info_;
-  info.state = state_;
+  info.status = state_;
   info.sent = sender_.Describe(now);
   info.received = receiver_.Describe(now);
   info.unreceived_messages = receiver_.unreceived();
@@ -357,6 +355,7 @@ void Session::Tick(absl::Duration elapsed) {
   }
 
   sender_.OnTick(elapsed);
+  receiver_.chooser().OnTick(elapsed);
   const absl::Duration no_send = sends_.Observe(sender_.activity(), elapsed);
   if (!sender_.empty() && no_send >= kLongWait &&
       no_send < kLongWait + elapsed) {

@@ -57,6 +57,8 @@ class Session final : private Poller, private GuardedLoop::Owner {
   Session(EventLoop& loop, DeviceCopier& copier, Agreement agreement,
           Callbacks callbacks);
 
+  const absl::Status& status() const { return state_; }
+
   // See Sender::TrySend().
   bool TrySend(const MessageFrame& frame, bool in_burst = false);
 

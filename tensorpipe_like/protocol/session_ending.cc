@@ -2,8 +2,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tensorpipe_like/errors.h"
+#include "tensorpipe_like/internal/message_view.h"
 #include "tensorpipe_like/protocol/session.h"
-#include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::protocol {
 
@@ -42,7 +43,7 @@ void Session::Abort(const absl::Status& why) {
 // that a device or the program's allocator is working for end afterwards.
 void Session::OnOutOfMemory() {
   if (!finished()) close_result_.Update(out_of_memory_);
-  if (connected()) loop_.Log(LogLevel::kWarning, ViewOf(out_of_memory_));
+  if (connected()) loop_.Log(LogLevel::kWarning, MessageView(out_of_memory_));
   state_.Update(out_of_memory_);
   disconnected_.Update(out_of_memory_);
   closing_ = true;
@@ -109,7 +110,7 @@ void Session::Disconnect(const absl::Status& reason) {
   disconnected_ = reason;
   // A peer that began to close and did not finish has not closed cleanly.
   if (!closing_ && !peer_ended_) state_ = reason;
-  loop_.Log(LogLevel::kInfo, ViewOf(state_));
+  loop_.Log(LogLevel::kInfo, MessageView(state_));
   tick_.reset();
   sender_.lanes().CloseAll();
   receiver_.lanes().CloseAll();

@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/runtime/clock.h"
-#include "tensorpipe_like/text.h"
 #include "tensorpipe_like/unique_fd.h"
 
 namespace tensorpipe_like::runtime {

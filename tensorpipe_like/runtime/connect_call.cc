@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/runtime/handles.h"
 #include "tensorpipe_like/runtime/side_doors.h"
 #include "tensorpipe_like/status_macros.h"
@@ -17,27 +18,6 @@ constexpr absl::Duration kUpgradePatience = absl::Seconds(10);
 absl::Status NoPath(const std::string& message) {
   return MakeError(absl::StatusCode::kFailedPrecondition, Cause::kNoPath,
                    message);
-}
-
-// Whether an answer lets the handshake go on.
-absl::Status CheckAnswer(const absl::StatusOr<Dialer::Answer>& answer) {
-  TPL_RETURN_IF_ERROR(answer.status());
-  TPL_RETURN_IF_ERROR(protocol::CommonVersion(answer->hello).status());
-  if (answer->hello.refusal.ok()) return absl::OkStatus();
-  return protocol::RefusalError(answer->hello);
-}
-
-absl::Status CheckSameListener(const Dialer::Answer& first,
-                               const Dialer::Answer& second) {
-  const std::string& countersign = first.hello.invitation.countersign;
-  if (!countersign.empty() &&
-      countersign == second.hello.invitation.countersign &&
-      first.greeter->traits().peer_identity ==
-          second.greeter->traits().peer_identity) {
-    return absl::OkStatus();
-  }
-  return absl::PermissionDeniedError(
-      "another listener answers at the offered address");
 }
 
 // Whether both this side and the listener allow a transport.
@@ -136,7 +116,7 @@ absl::Status ConnectCall::StartUpgrade(const TransportEntry& transport) {
   // The listener must still be waiting when this side falls back.
   const absl::Duration patience =
       std::min({kUpgradePatience, greeting.peer_timeout,
-                first_->hello.handshake_time / 2});
+                first_->hello.handshake_timeout / 2});
   dialer_ = std::make_unique<Dialer>(
       loop_,
       Dialer::Plan{.url = {&transport, offer->address},
@@ -146,7 +126,11 @@ absl::Status ConnectCall::StartUpgrade(const TransportEntry& transport) {
                    .is_upgrade = true},
       [this, &transport](absl::StatusOr<Dialer::Answer> answer) {
         absl::Status status = CheckAnswer(answer);
-        if (status.ok()) status = CheckSameListener(*first_, *answer);
+        if (status.ok()) {
+          status =
+              CheckSameListener(*answer, first_->hello.invitation.countersign,
+                                first_->greeter->traits().peer_identity);
+        }
         if (status.ok()) return Confirm(transport, *std::move(answer));
         refused_.push_back({transport.name, MessageOf(status)});
         TryNextUpgrade();

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/runtime/async.h"
 #include "tensorpipe_like/runtime/builtin_backends.h"
 #include "tensorpipe_like/runtime/connect_call.h"
@@ -67,8 +68,22 @@ absl::StatusOr<std::shared_ptr<void>> Context::Allocate(Device device,
   TPL_RETURN_IF_ERROR(CheckHandle(state_));
   return CatchOutOfMemory([&]() -> absl::StatusOr<std::shared_ptr<void>> {
     TPL_ASSIGN_OR_RETURN(const auto type, device_types().Find(device.type()));
-    return state_->shared_blocks.Allocate(
+    return state_->shared_blocks->Allocate(
         *type, device.WithIndex(device.index().value_or(0)), bytes);
+  });
+}
+
+absl::StatusOr<Tensor> Context::AllocateTensor(DType dtype, Dims shape,
+                                               Device device) const {
+  return CatchOutOfMemory([&]() -> absl::StatusOr<Tensor> {
+    TPL_ASSIGN_OR_RETURN(const size_t bytes, ByteSize(dtype, shape));
+    Tensor tensor;
+    TPL_ASSIGN_OR_RETURN(tensor.owner, Allocate(device, bytes));
+    tensor.view.data = tensor.owner.get();
+    tensor.view.dtype = dtype;
+    tensor.view.shape = std::move(shape);
+    tensor.view.device = device.WithIndex(device.index().value_or(0));
+    return tensor;
   });
 }
 

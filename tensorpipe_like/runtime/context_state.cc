@@ -57,8 +57,8 @@ absl::Status CheckOptions(const ContextOptions& options) {
                         "limits.tensors must be at most 4,194,304"));
   status.Update(require(limits.pending_handshakes > 0,
                         "limits.pending_handshakes must be positive"));
-  status.Update(require(limits.handshake_time >= absl::Milliseconds(10),
-                        "limits.handshake_time must be at least 10 ms"));
+  status.Update(require(limits.handshake_timeout >= absl::Milliseconds(10),
+                        "limits.handshake_timeout must be at least 10 ms"));
   status.Update(require(limits.unaccepted_pipes > 0,
                         "limits.unaccepted_pipes must be positive"));
   return status;

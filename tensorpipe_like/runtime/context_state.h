@@ -7,6 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "tensorpipe_like/internal/block_table.h"
 #include "tensorpipe_like/options.h"
 #include "tensorpipe_like/protocol/device_copier.h"
 #include "tensorpipe_like/protocol/grants.h"
@@ -82,7 +83,8 @@ class ContextState : public std::enable_shared_from_this<ContextState> {
   const Registry<Channel> cpu_channels;
   const Registry<Channel> cuda_channels;
   const Registry<DeviceType> device_types;
-  const SharedBlocks shared_blocks;
+  const std::shared_ptr<BlockTable> shared_blocks =
+      std::make_shared<BlockTable>();
 
  private:
   class CloseCall;

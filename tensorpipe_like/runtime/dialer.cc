@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 
@@ -146,6 +146,24 @@ void Dialer::Finish(absl::StatusOr<Answer> result) {
   attempts_.clear();
   next_step_.reset();
   std::exchange(handler_, nullptr)(std::move(result));
+}
+
+absl::Status CheckAnswer(const absl::StatusOr<Dialer::Answer>& answer) {
+  TPL_RETURN_IF_ERROR(answer.status());
+  TPL_RETURN_IF_ERROR(protocol::CommonVersion(answer->hello).status());
+  if (answer->hello.refusal.ok()) return absl::OkStatus();
+  return protocol::RefusalError(answer->hello);
+}
+
+absl::Status CheckSameListener(const Dialer::Answer& answer,
+                               const std::string& countersign,
+                               const PeerIdentity& identity) {
+  if (!countersign.empty() &&
+      countersign == answer.hello.invitation.countersign &&
+      identity == answer.greeter->traits().peer_identity) {
+    return absl::OkStatus();
+  }
+  return absl::PermissionDeniedError("another listener answers there");
 }
 
 }  // namespace tensorpipe_like::runtime

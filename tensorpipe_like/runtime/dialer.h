@@ -74,6 +74,15 @@ class Dialer {
   absl::Status last_error_;
 };
 
+// Whether the answer to a pipe's greeting lets the handshake go on.
+absl::Status CheckAnswer(const absl::StatusOr<Dialer::Answer>& answer);
+
+// Whether a second connection has reached the listener that gave `countersign`
+// on the first, and proved `identity` there.
+absl::Status CheckSameListener(const Dialer::Answer& answer,
+                               const std::string& countersign,
+                               const PeerIdentity& identity);
+
 }  // namespace tensorpipe_like::runtime
 
 #endif  // TENSORPIPE_LIKE_RUNTIME_DIALER_H_

@@ -1,8 +1,7 @@
 #include "tensorpipe_like/runtime/entrance.h"
 
-#include <utility>
-
 #include "absl/strings/str_cat.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 

@@ -6,10 +6,9 @@
 #include <utility>
 
 #include "absl/status/status.h"
-#include "tensorpipe_like/cause.h"
-#include "tensorpipe_like/listener.h"
+#include "tensorpipe_like/errors.h"
+#include "tensorpipe_like/internal/out_of_memory.h"
 #include "tensorpipe_like/operation.h"
-#include "tensorpipe_like/out_of_memory.h"
 #include "tensorpipe_like/pipe.h"
 #include "tensorpipe_like/registry.h"
 

@@ -3,14 +3,14 @@
 #include <sys/eventfd.h>
 #include <uv.h>
 
-#include <cerrno>
 #include <cstdint>
 #include <utility>
 #include <vector>
 
-#include "tensorpipe_like/out_of_memory.h"
+#include "tensorpipe_like/errors.h"
+#include "tensorpipe_like/internal/out_of_memory.h"
+#include "tensorpipe_like/internal/spare_fds.h"
 #include "tensorpipe_like/status_macros.h"
-#include "tensorpipe_like/text.h"
 #include "tensorpipe_like/unique_fd.h"
 
 // Null unless the program has a sanitizer.

@@ -8,6 +8,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tensorpipe_like/errors.h"
+#include "tensorpipe_like/internal/token.h"
 #include "tensorpipe_like/runtime/handles.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
@@ -108,11 +110,12 @@ absl::Status ListenerState::AwaitGreeting(
                                                tls::Role::kListener, terms_));
   handshake->deadline = loop.After(HandshakeTime(), [this, handshake] {
     const bool by_limit =
-        HandshakeTime() == context_->options().limits.handshake_time;
-    Abandon(handshake, OverLimit(absl::StrCat(
-                           "it timed out: ",
-                           by_limit ? "Limits::handshake_time" : "peer_timeout",
-                           " is ", absl::FormatDuration(HandshakeTime()))));
+        HandshakeTime() == context_->options().limits.handshake_timeout;
+    Abandon(handshake,
+            OverLimit(absl::StrCat(
+                "it timed out: ",
+                by_limit ? "Limits::handshake_timeout" : "peer_timeout", " is ",
+                absl::FormatDuration(HandshakeTime()))));
   });
   handshake->greeter = std::make_unique<protocol::Greeter>(
       loop, std::move(connection),
@@ -134,7 +137,7 @@ absl::Status ListenerState::AwaitGreeting(
 
 absl::Duration ListenerState::HandshakeTime() const {
   const ContextOptions& options = context_->options();
-  return std::min(options.limits.handshake_time, options.peer_timeout);
+  return std::min(options.limits.handshake_timeout, options.peer_timeout);
 }
 
 absl::Status ListenerState::CheckRoomForPipe() const {
@@ -150,7 +153,7 @@ absl::Status ListenerState::OnGreeting(Handshake& handshake,
   TPL_RETURN_IF_ERROR(CheckRoomForPipe());
   handshake.peer = handshake.greeter->traits().peer_identity;
   protocol::Hello answer = context_->MakeHello();
-  answer.handshake_time = HandshakeTime();
+  answer.handshake_timeout = HandshakeTime();
   answer.refused = entrance_.refused();
   if (handshake.door.is_upgrade) {
     const auto first = std::find_if(

@@ -8,6 +8,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "tensorpipe_like/runtime/thread.h"
 #include "tensorpipe_like/text.h"
 
@@ -37,9 +38,10 @@ void Logger::Log(LogLevel level, std::string_view text) {
   if (level < level_ || level >= LogLevel::kOff) return;
   const std::lock_guard lock(mutex_);
   if (stopping_) return;
-  const bool queued = lines_.size() < kMaxWaitingLines && HadMemoryFor([&] {
-                        lines_.push_back({level, std::string(text)});
-                      });
+  const bool queued =
+      lines_.size() < kMaxWaitingLines && HadMemoryFor([&] {
+        lines_.push_back({level, absl::Now(), std::string(text)});
+      });
   if (!queued) ++dropped_;
   changed_.notify_all();
   if (thread_.joinable()) return;
@@ -74,12 +76,12 @@ void Logger::WriteLines() {
       const Line line = std::move(lines_.front());
       lines_.pop_front();
       lock.unlock();
-      Write(line.level, line.text);
+      Write({line.level, line.time, line.text});
     } else if (const size_t dropped = std::exchange(dropped_, 0)) {
       lock.unlock();
       HadMemoryFor([&] {
-        Write(LogLevel::kWarning,
-              absl::StrCat("the log fell behind, and lost lines: ", dropped));
+        Write({LogLevel::kWarning, absl::Now(),
+               absl::StrCat("the log fell behind, and lost lines: ", dropped)});
       });
     } else {
       break;
@@ -90,13 +92,14 @@ void Logger::WriteLines() {
   changed_.notify_all();
 }
 
-void Logger::Write(LogLevel level, std::string_view text) const {
+void Logger::Write(const LogRecord& record) const {
   CatchExceptions([&] {
-    if (sink_) return sink_(level, text);
+    if (sink_) return sink_(record);
     // Not through stdio, whose lock a stuck write would keep from the program.
-    const std::string line = absl::StrCat(
-        "tensorpipe_like [", name_, "] ",
-        kLevelNames[static_cast<size_t>(level)], ": ", std::string(text), "\n");
+    const std::string line =
+        absl::StrCat("tensorpipe_like [", name_, "] ",
+                     kLevelNames[static_cast<size_t>(record.level)], ": ",
+                     std::string(record.line), "\n");
     [[maybe_unused]] const ssize_t written =
         write(STDERR_FILENO, line.data(), line.size());
   }).IgnoreError();

@@ -41,11 +41,12 @@ class Logger : public std::enable_shared_from_this<Logger> {
  private:
   struct Line {
     LogLevel level;
+    absl::Time time;
     std::string text;
   };
 
   void WriteLines();
-  void Write(LogLevel level, std::string_view text) const;
+  void Write(const LogRecord& record) const;
 
   const std::string name_;
   const LogLevel level_;

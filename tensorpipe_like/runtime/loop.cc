@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "tensorpipe_like/out_of_memory.h"
+#include "tensorpipe_like/internal/out_of_memory.h"
 #include "tensorpipe_like/runtime/thread.h"
 #include "tensorpipe_like/status_macros.h"
 

@@ -5,6 +5,7 @@
 
 #include "tensorpipe_like/runtime/async.h"
 #include "tensorpipe_like/runtime/pipe_calls.h"
+#include "tensorpipe_like/status_macros.h"
 
 namespace tensorpipe_like {
 
@@ -66,8 +67,9 @@ Operation Pipe::AsyncReceive(const ReceiveOptions& options,
                                     std::move(callback), Claim(), options);
 }
 
-absl::StatusOr<Receipt> Pipe::ReceiveInto(const std::vector<Tensor>& targets,
-                                          const ReceiveOptions& options) const {
+absl::StatusOr<Receipt> Pipe::ReceiveInto(
+    const std::vector<Tensor>& targets,
+    const ReceiveIntoOptions& options) const {
   const std::shared_ptr<runtime::PipeState> state = state_;
   Receipt receipt;
   if (state != nullptr && options.timeout > absl::ZeroDuration() &&
@@ -80,7 +82,7 @@ absl::StatusOr<Receipt> Pipe::ReceiveInto(const std::vector<Tensor>& targets,
 }
 
 Operation Pipe::AsyncReceiveInto(
-    const std::vector<Tensor>& targets, const ReceiveOptions& options,
+    const std::vector<Tensor>& targets, const ReceiveIntoOptions& options,
     Callback<absl::StatusOr<Receipt>> callback) const {
   Receipt receipt;
   if (state_ != nullptr && callback == nullptr &&
@@ -94,12 +96,12 @@ Operation Pipe::AsyncReceiveInto(
 }
 
 absl::StatusOr<IncomingMessage> Pipe::ReceiveDescriptor(
-    const ReceiveOptions& options) const {
+    const ReceiveDescriptorOptions& options) const {
   return RunCall<ReceiveDescriptorCall>(state_, Patience(options), options);
 }
 
 Operation Pipe::AsyncReceiveDescriptor(
-    const ReceiveOptions& options,
+    const ReceiveDescriptorOptions& options,
     Callback<absl::StatusOr<IncomingMessage>> callback) const {
   return LaunchCall<ReceiveDescriptorCall>(state_, Patience(options),
                                            std::move(callback), options);
@@ -124,6 +126,12 @@ void Pipe::Abort() const {
   }));
 }
 
+absl::Status Pipe::status() const {
+  TPL_RETURN_IF_ERROR(CheckHandle(state_));
+  const std::lock_guard lock(state_->engine());
+  return state_->session().status();
+}
+
 std::string Pipe::peer_name() const {
   return state_ == nullptr ? "" : state_->peer_name();
 }
@@ -134,14 +142,14 @@ PeerIdentity Pipe::peer_identity() const {
 
 PipeInfo Pipe::Describe() const {
   if (absl::Status status = CheckHandle(state_); !status.ok()) {
-    return {.state = std::move(status)};
+    return {.status = std::move(status)};
   }
   const std::lock_guard lock(state_->engine());
   PipeInfo info;
   if (!HadMemoryFor([&] {
         info = state_->session().Describe(runtime::CoarseUptime());
       })) {
-    info.state = OutOfMemoryError();
+    info.status = OutOfMemoryError();
   }
   return info;
 }
@@ -169,13 +177,14 @@ Operation IncomingMessage::AsyncReceive(
 }
 
 absl::StatusOr<Receipt> IncomingMessage::ReceiveInto(
-    const std::vector<Tensor>& targets, const ReceiveOptions& options) const {
+    const std::vector<Tensor>& targets,
+    const ReceiveIntoOptions& options) const {
   return RunCall<ReceiveIntoCall>(pipe_, Patience(options), Form::kBlocking,
                                   id_, targets, options);
 }
 
 Operation IncomingMessage::AsyncReceiveInto(
-    const std::vector<Tensor>& targets, const ReceiveOptions& options,
+    const std::vector<Tensor>& targets, const ReceiveIntoOptions& options,
     Callback<absl::StatusOr<Receipt>> callback) const {
   return LaunchCall<ReceiveIntoCall>(pipe_, Patience(options),
                                      std::move(callback), Form::kAsync, id_,

@@ -37,11 +37,11 @@ void SendCall::Interrupt(const absl::Status& reason) {
 }
 
 ReceiveCall::ReceiveCall(PipeState& pipe, ReceiveKind kind, Claim claim,
-                         const ReceiveOptions& options)
+                         absl::Duration timeout)
     : Call(pipe.engine(), Kind::kUrgent), pipe_(pipe) {
   request_.kind = kind;
   request_.claimed_id = claim;
-  request_.impatient = options.timeout <= absl::ZeroDuration();
+  request_.impatient = timeout <= absl::ZeroDuration();
 }
 
 void ReceiveCall::Start(const absl::Status& early_error) {
@@ -57,7 +57,7 @@ void ReceiveCall::Interrupt(const absl::Status& reason) {
 
 ReceiveNewCall::ReceiveNewCall(PipeState& pipe, Claim claim,
                                const ReceiveOptions& options)
-    : ReceiveCall(pipe, ReceiveKind::kAllocate, claim, options),
+    : ReceiveCall(pipe, ReceiveKind::kAllocate, claim, options.timeout),
       options_(options) {
   request_.options = &options_;
   request_.receive_bytes = pipe.options().limits.receive_bytes;
@@ -72,8 +72,8 @@ absl::StatusOr<Message> ReceiveNewCall::TakeResult(absl::Status status) {
 
 ReceiveIntoCall::ReceiveIntoCall(PipeState& pipe, Form form, Claim claim,
                                  const std::vector<Tensor>& targets,
-                                 const ReceiveOptions& options)
-    : ReceiveCall(pipe, ReceiveKind::kInto, claim, options) {
+                                 const ReceiveIntoOptions& options)
+    : ReceiveCall(pipe, ReceiveKind::kInto, claim, options.timeout) {
   request_.targets = targets;
   if (form == Form::kAsync) {
     copied_targets_.assign(targets.begin(), targets.end());
@@ -94,9 +94,10 @@ bool ReceiveIntoCall::HoldsUserObjects() const {
       [](const Tensor& target) { return target.owner.use_count() > 0; });
 }
 
-ReceiveDescriptorCall::ReceiveDescriptorCall(PipeState& pipe,
-                                             const ReceiveOptions& options)
-    : ReceiveCall(pipe, ReceiveKind::kDescriptor, std::nullopt, options) {}
+ReceiveDescriptorCall::ReceiveDescriptorCall(
+    PipeState& pipe, const ReceiveDescriptorOptions& options)
+    : ReceiveCall(pipe, ReceiveKind::kDescriptor, std::nullopt,
+                  options.timeout) {}
 
 absl::StatusOr<IncomingMessage> ReceiveDescriptorCall::TakeResult(
     absl::Status status) {

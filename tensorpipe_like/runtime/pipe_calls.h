@@ -43,7 +43,7 @@ class SendCall : public Call {
 class ReceiveCall : public Call {
  protected:
   ReceiveCall(PipeState& pipe, protocol::ReceiveRequest::Kind kind, Claim claim,
-              const ReceiveOptions& options);
+              absl::Duration timeout);
 
   PipeState& pipe_;
   protocol::ReceiveRequest request_{*this};
@@ -73,7 +73,7 @@ class ReceiveIntoCall : public ReceiveCall {
 
   ReceiveIntoCall(PipeState& pipe, Form form, Claim claim,
                   const std::vector<Tensor>& targets,
-                  const ReceiveOptions& options);
+                  const ReceiveIntoOptions& options);
 
   Result TakeResult(absl::Status status);
   bool HoldsUserObjects() const;
@@ -86,7 +86,8 @@ class ReceiveDescriptorCall : public ReceiveCall {
  public:
   using Result = absl::StatusOr<IncomingMessage>;
 
-  ReceiveDescriptorCall(PipeState& pipe, const ReceiveOptions& options);
+  ReceiveDescriptorCall(PipeState& pipe,
+                        const ReceiveDescriptorOptions& options);
 
   Result TakeResult(absl::Status status);
   static bool HoldsUserObjects() { return true; }

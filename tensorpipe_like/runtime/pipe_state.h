@@ -35,9 +35,8 @@ class PipeState final : public Member,
   const std::string& peer_name() const { return session_.peer_name(); }
   const PeerIdentity& peer_identity() const { return session_.peer_identity(); }
 
-  // Short ways for small calls without a callback, which save the
-  // cost of a Call. They take the lock themselves. After false, nothing has
-  // happened.
+  // Short ways for small calls without a callback, which save the cost of a
+  // Call. They take the lock themselves. After false, nothing has happened.
   bool TrySend(Form form, const Message& message);
   bool TryReceiveInto(Form form, const std::vector<Tensor>& targets,
                       Receipt& receipt);

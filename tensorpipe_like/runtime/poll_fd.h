@@ -8,9 +8,9 @@
 #include <initializer_list>
 
 #include "absl/status/statusor.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/runtime/clock.h"
 #include "tensorpipe_like/status_macros.h"
-#include "tensorpipe_like/text.h"
 #include "tensorpipe_like/unique_fd.h"
 
 namespace tensorpipe_like::runtime {

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "tensorpipe_like/channel.h"
+#include "tensorpipe_like/internal/identifier.h"
 #include "tensorpipe_like/protocol/paths.h"
 #include "tensorpipe_like/runtime/handles.h"
 #include "tensorpipe_like/runtime/registry_state.h"
@@ -45,12 +46,7 @@ absl::Status AddEntry(runtime::RegistryState<Backend>& state,
   }
   const auto place = std::find_if(
       entries.begin(), entries.end(),
-      [priority](const auto& each) { return each.priority <= priority; });
-  if (place != entries.end() && place->priority == priority) {
-    return absl::AlreadyExistsError(
-        absl::StrCat("cannot register ", Quote(name), ": priority ", priority,
-                     " belongs to ", Quote(place->name)));
-  }
+      [priority](const auto& each) { return each.priority < priority; });
   entries.insert(place, {std::string(name), priority, std::move(backend),
                          std::move(status)});
   return absl::OkStatus();

@@ -2,9 +2,9 @@
 
 #include <utility>
 
+#include "tensorpipe_like/internal/token.h"
 #include "tensorpipe_like/runtime/dialer.h"
 #include "tensorpipe_like/status_macros.h"
-#include "tensorpipe_like/text.h"
 #include "tensorpipe_like/wire.h"
 
 namespace tensorpipe_like::runtime {
@@ -66,11 +66,8 @@ class DiallingDoor final : public protocol::SideDoor {
         absl::StatusOr<Dialer::Answer> answer) const {
       TPL_RETURN_IF_ERROR(answer.status());
       if (!answer->hello.refusal.ok()) return RefusalError(answer->hello);
-      if (answer->hello.invitation.countersign != countersign_ ||
-          answer->greeter->traits().peer_identity != door_.listener_) {
-        return absl::PermissionDeniedError(
-            "another listener answers at the pipe's address");
-      }
+      TPL_RETURN_IF_ERROR(
+          CheckSameListener(*answer, countersign_, door_.listener_));
       return TakeConnection(*answer->greeter);
     }
 

@@ -115,8 +115,7 @@ void CopyRows(Box box) {
   });
 }
 
-// A run is one piece of kBytes, or else two
-// that overlap.
+// A run is one piece of kBytes, or else two that overlap.
 template <size_t kBytes, bool kOnePiece>
 void CopyLine(char* to, const char* from, BoxAxis axis, int64_t run_bytes) {
   const int64_t last = run_bytes - int64_t{kBytes};

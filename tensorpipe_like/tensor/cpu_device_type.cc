@@ -9,10 +9,10 @@
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
-#include "tensorpipe_like/memory_file.h"
+#include "tensorpipe_like/errors.h"
+#include "tensorpipe_like/internal/memory_file.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/strided_copy.h"
-#include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like {
 namespace {
@@ -27,15 +27,6 @@ bool HostCouldHold(size_t bytes) {
   struct sysinfo host = {};
   return sysinfo(&host) == 0 &&
          bytes / host.mem_unit <= host.totalram + host.totalswap;
-}
-
-absl::StatusOr<std::shared_ptr<void>> MapFile(const UniqueFd& file,
-                                              size_t bytes, int rights) {
-  void* memory = mmap(nullptr, bytes, rights, MAP_SHARED, file.get(), 0);
-  if (memory == MAP_FAILED)
-    return ErrnoError(errno, "cannot map shared memory");
-  return std::shared_ptr<void>(memory,
-                               [bytes](void* each) { munmap(each, bytes); });
 }
 
 class ReachedFence final : public Fence {
@@ -89,7 +80,7 @@ class CpuDeviceType final : public DeviceType {
     }
     TPL_ASSIGN_OR_RETURN(UniqueFd file, CreateMemoryFile(bytes));
     TPL_ASSIGN_OR_RETURN(auto memory,
-                         MapFile(file, bytes, PROT_READ | PROT_WRITE));
+                         MapOwnMemoryFile(file, bytes, PROT_READ | PROT_WRITE));
     // From now on only this mapping can write to it.
     if (fcntl(file.get(), F_ADD_SEALS, F_SEAL_FUTURE_WRITE | F_SEAL_SEAL) !=
         0) {
@@ -101,11 +92,7 @@ class CpuDeviceType final : public DeviceType {
   absl::StatusOr<std::shared_ptr<void>> MapShared(Device /*device*/,
                                                   const UniqueFd& fd,
                                                   size_t bytes) override {
-    TPL_RETURN_IF_ERROR(CheckMemoryFile(fd, bytes));
-    TPL_ASSIGN_OR_RETURN(auto memory, MapFile(fd, bytes, PROT_READ));
-    // A child of fork() would never hear that the peer has freed it.
-    madvise(memory.get(), bytes, MADV_DONTFORK);
-    return memory;
+    return MapPeerMemoryFile(fd, bytes, PROT_READ);
   }
 
   absl::StatusOr<std::shared_ptr<void>> AllocateStaging(Device device,

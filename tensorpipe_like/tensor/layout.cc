@@ -1,7 +1,6 @@
 #include "tensorpipe_like/layout.h"
 
 #include <cstdlib>
-#include <string>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -15,7 +14,7 @@ constexpr int64_t kMaxLayoutBytes = (int64_t{1} << 60) - 1;
 
 absl::Status BadStrides(const TensorView& view, const char* reason) {
   return absl::InvalidArgumentError(absl::StrCat(
-      reason, ": ", DescribeShape(view.dtype, view.shape), " has the strides [",
+      reason, ": ", ShapeToString(view.dtype, view.shape), " has the strides [",
       absl::StrJoin(view.strides, ", "), "]"));
 }
 

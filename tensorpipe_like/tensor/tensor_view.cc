@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "tensorpipe_like/internal/byte_size.h"
 
 namespace tensorpipe_like {
 
@@ -22,10 +23,10 @@ absl::StatusOr<size_t> ByteSize(DType dtype, absl::Span<const int64_t> shape) {
   } else if (*std::min_element(shape.begin(), shape.end()) < 0) {
     reason = " has a negative size";
   }
-  return absl::InvalidArgumentError(DescribeShape(dtype, shape) + reason);
+  return absl::InvalidArgumentError(ShapeToString(dtype, shape) + reason);
 }
 
-std::string DescribeShape(DType dtype, absl::Span<const int64_t> shape) {
+std::string ShapeToString(DType dtype, absl::Span<const int64_t> shape) {
   return absl::StrCat(dtype.ToString(), "[", absl::StrJoin(shape, ", "), "]");
 }
 

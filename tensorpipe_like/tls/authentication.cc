@@ -193,7 +193,7 @@ absl::Status Authentication::ConnectionError() const {
           absl::StrCat(error.message(),
                        ", during the TLS handshake: the listener has ended, or "
                        "is past its Limits::pending_handshakes or "
-                       "handshake_time")};
+                       "handshake_timeout")};
 }
 
 const char* Authentication::other_end() const {

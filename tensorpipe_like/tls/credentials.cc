@@ -6,13 +6,13 @@
 #include <array>
 #include <cerrno>
 #include <cstdlib>
-#include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "tensorpipe_like/out_of_memory.h"
+#include "tensorpipe_like/errors.h"
+#include "tensorpipe_like/internal/out_of_memory.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 #include "tensorpipe_like/tls/keys.h"

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
-#include "tensorpipe_like/text.h"
 #include "tensorpipe_like/tls/certificate.h"
 
 namespace tensorpipe_like::tls {

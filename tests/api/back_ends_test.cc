@@ -89,7 +89,8 @@ TEST(Registry, ListsByPriorityAndRefusesDuplicates) {
 
   EXPECT_CODE(registry.Register("first", 12345, channel), kAlreadyExists);
   EXPECT_CODE(registry.Register("basic", 12345, channel), kAlreadyExists);
-  EXPECT_CODE(registry.Register("other", kAboveAll, channel), kAlreadyExists);
+  EXPECT_OK(registry.Register("x_tied", kAboveAll, channel));
+  expected.insert(expected.begin() + 1, "x_tied");
   for (const char* name : {"", "Upper", "a b", "a-b", "a:b"}) {
     EXPECT_CODE(registry.Register(name, 12345, channel), kInvalidArgument);
   }

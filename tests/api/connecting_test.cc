@@ -215,7 +215,7 @@ TEST(Listener, OutlivesGarbage) {
 
   std::atomic<int> warnings = 0;
   Link link(NewContext(),
-            NewContext({.log_sink = [&](LogLevel, auto) { ++warnings; }}));
+            NewContext({.log_sink = [&](const LogRecord&) { ++warnings; }}));
   ASSERT_OK(link.Connect());
   for (const std::string& bytes : garbage) {
     const RawSocket stranger = RawSocket::ConnectedTo(link.listener);
@@ -242,7 +242,7 @@ TEST(Listener, AMuteClientHoldsUpNobody) {
 TEST(Listener, DropsAMuteClientAfterThePeerTimeout) {
   constexpr absl::Duration kPeerTimeout = absl::Milliseconds(100);
   const Context context = NewContext(
-      {.peer_timeout = kPeerTimeout, .log_sink = [](LogLevel, auto) {}});
+      {.peer_timeout = kPeerTimeout, .log_sink = [](const LogRecord&) {}});
   ASSERT_OK_AND_ASSIGN(const Listener listener, context.Listen(kAnyTcpUrl));
   const absl::Time start = absl::Now();
   RawSocket::ConnectedTo(listener).AwaitHangUp();
@@ -255,7 +255,7 @@ TEST(Connect, NamesThePeers) {
   EXPECT_EQ(link.client.peer_name(), "server");
   EXPECT_EQ(link.server.peer_name(), "client");
   const PipeInfo info = link.client.Describe();
-  EXPECT_OK(info.state);
+  EXPECT_OK(info.status);
   EXPECT_EQ(info.peer_name, "server");
   EXPECT_NE(info.peer_address, "");
   EXPECT_GE(info.wire_version, 1);

@@ -77,9 +77,9 @@ TEST(Counters, SayWhatAReceiveWaitsFor) {
   };
   std::promise<void> release;
   const std::future<void> released = release.get_future();
-  const auto allocator = [&](const TensorDescriptor& tensor, Device, Stream) {
+  const auto allocator = [&](const AllocationRequest& request) {
     released.wait();
-    return link.server_context.Allocate({}, tensor.byte_size);
+    return link.server_context.Allocate({}, request.tensor.byte_size);
   };
   const Operation receive =
       link.server.AsyncReceive({.allocator = allocator}, {});
@@ -103,10 +103,10 @@ TEST(Counters, SayWhatAReceiveWaitsFor) {
 std::string LogOfAPipe(std::optional<LogLevel> level) {
   std::string log;
   {
-    Link link(NewContext({.log_level = level,
-                          .log_sink = [&log](LogLevel, std::string_view line) {
-                            log.append(line).append("\n");
-                          }}));
+    Link link(NewContext(
+        {.log_level = level, .log_sink = [&log](const LogRecord& record) {
+           log.append(record.line).append("\n");
+         }}));
     EXPECT_OK(link.Connect(kAnyTcpUrl, {{"tcp"}}));
     EXPECT_OK(link.client.Close());
   }

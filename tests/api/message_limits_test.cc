@@ -66,8 +66,7 @@ TEST(MessageLimits, AReceiveOverItsLimitAllocatesNothingAndLeavesTheMessage) {
     const Link link = LinkToServerWith({.receive_bytes = size - 1});
     const Operation send = link.client.AsyncSend(PatternMessage(size));
     std::atomic<int> calls = 0;
-    const Allocator allocator = [&calls](const TensorDescriptor&, Device,
-                                         Stream) {
+    const Allocator allocator = [&calls](const AllocationRequest&) {
       ++calls;
       return absl::InternalError("it was called");
     };

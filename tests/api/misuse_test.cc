@@ -48,10 +48,9 @@ TEST(LogSink, MayCancelBlockAndDestroyItsContext) {
   const auto meddled = std::make_shared<std::promise<void>>();
   std::stop_source stop;
   std::optional<Link> link;
-  const auto meddle = [&, meddled](LogLevel /*level*/,
-                                   std::string_view /*line*/) {
+  const auto meddle = [&, meddled](const LogRecord&) {
     is_ready.wait();
-    EXPECT_OK(link->client.Describe().state);
+    EXPECT_OK(link->client.status());
     const Operation receive =
         link->client.AsyncReceiveInto({}, {.stop = stop.get_token()});
     stop.request_stop();
@@ -71,9 +70,9 @@ TEST(LogSink, MayCancelBlockAndDestroyItsContext) {
 TEST(LogSink, ThatIsStuckHoldsUpNoPipeAndHearsWhatItMissed) {
   std::atomic<bool> stuck = true;
   std::string last_line;
-  const auto sink = [&](LogLevel /*level*/, std::string_view line) {
+  const auto sink = [&](const LogRecord& record) {
     stuck.wait(true);
-    last_line = line;
+    last_line = record.line;
   };
   const Link link = Connected({.log_sink = sink});
   link.client.Abort();
@@ -92,14 +91,14 @@ TEST(LogSink, ThatIsStuckHoldsUpNoPipeAndHearsWhatItMissed) {
 TEST(AllocatorMisuse, BlockingCallsOnItsOwnContextFail) {
   const Link link = Connected();
   ASSERT_OK(link.server.Send(PatternMessage(kSmall)));
-  const auto allocator = [&](const TensorDescriptor& tensor, Device device,
-                             Stream) {
+  const auto allocator = [&](const AllocationRequest& request) {
     EXPECT_CODE(link.client.Receive(), kFailedPrecondition);
     EXPECT_CODE(link.client.Send({}), kFailedPrecondition);
     EXPECT_CODE(link.client.AsyncReceiveInto({}).Wait(), kFailedPrecondition);
     EXPECT_CODE(link.client.Close(), kFailedPrecondition);
     EXPECT_CONTAINS(link.client_context.Close(), "an allocator must not block");
-    return link.client_context.Allocate(device, tensor.byte_size);
+    return link.client_context.Allocate(request.device,
+                                        request.tensor.byte_size);
   };
   EXPECT_OK(link.client.Receive({.allocator = allocator}));
   EXPECT_OK(Deliver(link.client, link.server));
@@ -111,9 +110,9 @@ TEST(AllocatorMisuse, ItMayDestroyItsContext) {
   const absl::Status status =
       link.client
           .Receive({.allocator =
-                        [&](const TensorDescriptor& tensor, Device, Stream) {
+                        [&](const AllocationRequest& request) {
                           link.client_context = {};
-                          return AllocateOnHeap(tensor.byte_size);
+                          return AllocateOnHeap(request.tensor.byte_size);
                         }})
           .status();
   EXPECT_TRUE(status.ok() || HasCause(status, Cause::kClosed)) << status;
@@ -125,11 +124,10 @@ TEST(AllocatorMisuse, AnExceptionOrANullPointerLeavesTheMessage) {
   ASSERT_OK(link.server.Send(PatternMessage(kSmall)));
   const auto receive_with = [&link](auto allocate) {
     return link.client
-        .Receive(
-            {.allocator = [&](const TensorDescriptor&, Device,
-                              Stream) -> absl::StatusOr<std::shared_ptr<void>> {
-              return allocate();
-            }})
+        .Receive({.allocator = [&](const AllocationRequest&)
+                      -> absl::StatusOr<std::shared_ptr<void>> {
+          return allocate();
+        }})
         .status();
   };
   using Memory = std::shared_ptr<void>;

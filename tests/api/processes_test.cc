@@ -30,7 +30,7 @@ struct Pipes {
   explicit Pipes(Side& side, absl::Duration peer_timeout = absl::Seconds(60))
       : context(NewContext({.name = side.is_local() ? "survivor" : "victim",
                             .peer_timeout = peer_timeout,
-                            .log_sink = [](LogLevel, std::string_view) {}})) {
+                            .log_sink = [](const LogRecord&) {}})) {
     for (const char* transport : {"tcp", "shm"}) {
       each.push_back(
           OrDie(ConnectSides(side, context, kAnyTcpUrl, {{transport}})));

@@ -442,7 +442,7 @@ TEST(Callbacks, BlockingCallsOnTheirOwnContextFail) {
                 kFailedPrecondition);
     EXPECT_CODE(pending.Wait(), kFailedPrecondition);
     EXPECT_FALSE(pending.WaitFor(absl::InfiniteDuration()));
-    EXPECT_OK(link.server.Describe().state);
+    EXPECT_OK(link.server.status());
     EXPECT_OK(link.client.Send({}));  // Another context's.
   });
   EXPECT_OK(pending.Wait());
@@ -453,7 +453,7 @@ TEST(Callbacks, BlockingCallsOnTheirOwnContextFail) {
 TEST(Callbacks, AnExceptionIsLoggedAndDropped) {
   std::string log;
   const Link link = Connected(
-      {.log_sink = [&](LogLevel, std::string_view line) { log += line; }});
+      {.log_sink = [&](const LogRecord& record) { log += record.line; }});
   InsideACallback(link.client, [] { throw std::runtime_error("tantrum"); });
   EXPECT_OK(Deliver(link.server, link.client));
   link.client_context.Close().IgnoreError();
@@ -526,7 +526,7 @@ TEST(Handles, EmptyOnesRefuseEverythingAndRunNoCallback) {
       pipe.AsyncReceiveDescriptor({}, never).Wait(),
       pipe.Close(),
       pipe.AsyncClose({}, never).Wait(),
-      pipe.Describe().state,
+      pipe.status(),
       incoming.Receive().status(),
       incoming.AsyncReceive({}, never).Wait(),
       incoming.ReceiveInto({}).status(),
@@ -579,7 +579,7 @@ TEST(Handles, OutliveTheirContextAndThenFailAsClosed) {
   link.server_context = Context();
   EXPECT_CAUSE(link.server.Send({}), kClosed);
   EXPECT_CAUSE(link.server.AsyncReceive({}, {}).Wait(), kClosed);
-  EXPECT_CAUSE(link.server.Describe().state, kClosed);
+  EXPECT_CAUSE(link.server.status(), kClosed);
   EXPECT_CAUSE(link.listener.Accept(), kClosed);
   EXPECT_CAUSE(incoming.Receive(), kClosed);
   EXPECT_EQ(incoming.descriptor().tensors.at(0).byte_size, kLarge);

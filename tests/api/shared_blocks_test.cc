@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "tensorpipe_like/device_type.h"
+#include "tensorpipe_like/internal/spare_fds.h"
 #include "tests/api/link.h"
 #include "tests/support/status.h"
 

@@ -96,7 +96,7 @@ TEST(ByteSize, CountsPackedElements) {
   EXPECT_EQ(OrDie(ByteSize({DType::Code::kInt, 4}, {3})), 2);
   EXPECT_EQ(OrDie(ByteSize(kUInt8, {5, int64_t{1} << 30})), 5 * kGiB);
   EXPECT_EQ(OrDie(ByteSize(kFloat32, {kMaxSize, kMaxSize, 0})), 0);
-  EXPECT_EQ(DescribeShape(kFloat32, {2, 3}), "float32[2, 3]");
+  EXPECT_EQ(ShapeToString(kFloat32, {2, 3}), "float32[2, 3]");
 }
 
 TEST(ByteSize, SaysWhyThereIsNone) {
@@ -271,12 +271,12 @@ TEST(Allocator, GivesTheMemoryOfTensorsThatAreNotEmpty) {
     link.client.AsyncSend(sent);
 
     std::vector<std::shared_ptr<void>> given;
-    const auto allocator = [&](const TensorDescriptor& tensor, Device device,
-                               Stream) {
-      EXPECT_EQ(tensor.name, "full");
-      EXPECT_EQ(tensor.byte_size, size);
-      EXPECT_EQ(device, Device::Cpu());
-      given.push_back(OrDie(link.server_context.Allocate(device, size)));
+    const auto allocator = [&](const AllocationRequest& request) {
+      EXPECT_EQ(request.tensor.name, "full");
+      EXPECT_EQ(request.tensor.byte_size, size);
+      EXPECT_EQ(request.device, Device::Cpu());
+      given.push_back(
+          OrDie(link.server_context.Allocate(request.device, size)));
       return given.back();
     };
     ASSERT_OK_AND_ASSIGN(const Message message,

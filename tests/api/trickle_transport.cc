@@ -9,7 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
 
 namespace tensorpipe_like::test {
 namespace {

@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <cstdio>
 
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
 #include "tests/support/or_die.h"
 
 namespace tensorpipe_like::chaos {

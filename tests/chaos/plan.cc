@@ -121,7 +121,7 @@ ContextOptions PlanContext(const RoundPlan& round, int worker, int node) {
     options.peer_timeout = absl::Milliseconds(200);
   }
   // Handshakes that a fault breaks are warned of.
-  options.log_sink = [](LogLevel /*level*/, std::string_view /*line*/) {};
+  options.log_sink = [](const LogRecord&) {};
   return options;
 }
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/errors.h"
 #include "tests/chaos/end.h"
 #include "tests/support/watchdog.h"
 
@@ -30,7 +30,6 @@ std::shared_ptr<End::Receive> End::StartReceive(const Source& source,
                                                 int likely_id, bool into) {
   auto receive = std::make_shared<Receive>(Receive{
       std::make_shared<Attempt>(receiver_, form, kReceiveOdds), likely_id});
-  auto options = receive->attempt->options<ReceiveOptions>();
   const auto check = [this, &id = receive->id](const auto& result,
                                                const auto& memory) {
     const absl::StatusOr<int> found = incoming_.Identify(result.metadata);
@@ -41,10 +40,11 @@ std::shared_ptr<End::Receive> End::StartReceive(const Source& source,
   test::Checkpoint("receiving");
 
   if (!into) {
+    auto options = receive->attempt->options<ReceiveOptions>();
     if (receiver_.random.OneIn(5)) {
-      options.allocator = [this](const TensorDescriptor& tensor, Device device,
-                                 Stream /*stream*/) {
-        return place_.memory.context.Allocate(device, tensor.byte_size);
+      options.allocator = [this](const AllocationRequest& request) {
+        return place_.memory.context.Allocate(request.device,
+                                              request.tensor.byte_size);
       };
     }
     receive->attempt->Start<absl::StatusOr<Message>>(
@@ -63,6 +63,7 @@ std::shared_ptr<End::Receive> End::StartReceive(const Source& source,
   receive->targets =
       std::make_shared<Buffers>(incoming_.NewTargets(likely_id, place_.memory));
   const Buffers& targets = *receive->targets;
+  const auto options = receive->attempt->options<ReceiveIntoOptions>();
   receive->attempt->Start<absl::StatusOr<Receipt>>(
       [&] { return source.ReceiveInto(targets.tensors, options); },
       [&](auto callback) {
@@ -86,7 +87,7 @@ std::shared_ptr<End::Receive> End::StartReceive(const Source& source,
 std::shared_ptr<End::Receive> End::StartReceiveDescriptor(Attempt::Form form) {
   auto receive = std::make_shared<Receive>(
       Receive{std::make_shared<Attempt>(receiver_, form, kReceiveOdds)});
-  const auto options = receive->attempt->options<ReceiveOptions>();
+  const auto options = receive->attempt->options<ReceiveDescriptorOptions>();
   test::Checkpoint("receiving a descriptor");
   receive->attempt->Start<absl::StatusOr<IncomingMessage>>(
       [&] { return pipe_.ReceiveDescriptor(options); },

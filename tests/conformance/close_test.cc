@@ -28,7 +28,7 @@ TEST_P(Conformance, CloseLetsPendingSendsFinish) {
         EXPECT_OK(close.Wait());
         for (const Operation& send : sends) EXPECT_OK(send.Wait());
         EXPECT_OK(end.pipe.Close());
-        EXPECT_CAUSE(end.pipe.Describe().state, kClosed);
+        EXPECT_CAUSE(end.pipe.status(), kClosed);
       },
       [&](End& end) {
         end.Barrier();
@@ -110,7 +110,7 @@ TEST_P(Conformance, ACloseThatTimesOutAborts) {
         ASSERT_OK(end.Receive(kLarge, 1));
         end.Barrier();
         EXPECT_CAUSE(end.pipe.Receive(end.OnOwnDevice()), kPeerLost);
-        EXPECT_CAUSE(end.pipe.Describe().state, kPeerLost);
+        EXPECT_CAUSE(end.pipe.status(), kPeerLost);
       });
 }
 

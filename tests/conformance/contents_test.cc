@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
 #include "tests/conformance/conformance.h"
 #include "tests/support/pattern.h"
 #include "tests/support/sanitizers.h"

@@ -72,11 +72,14 @@ TEST_P(Conformance, AReceiveInterruptedBeforeItsMessageConsumesNothing) {
         const TestBuffer abandoned = end.memory.New(kLarge);
         for (const Means means : kAllMeans) {
           Interruption interruption(means);
-          const auto options = interruption.options<ReceiveOptions>();
           for (const Operation& receive :
-               {end.pipe.AsyncReceive(options, {}),
-                end.pipe.AsyncReceiveInto({abandoned.tensor()}, options),
-                end.pipe.AsyncReceiveDescriptor(options, {})}) {
+               {end.pipe.AsyncReceive(interruption.options<ReceiveOptions>(),
+                                      {}),
+                end.pipe.AsyncReceiveInto(
+                    {abandoned.tensor()},
+                    interruption.options<ReceiveIntoOptions>()),
+                end.pipe.AsyncReceiveDescriptor(
+                    interruption.options<ReceiveDescriptorOptions>(), {})}) {
             const absl::Status status = interruption.Strike(receive);
             EXPECT_TRUE(interruption.Caused(status));
             EXPECT_EQ(CauseOf(status), Cause::kOther);
@@ -172,7 +175,7 @@ void InterruptReceive(End& end, const TestBuffer& target, const Round& round) {
                        end.pipe.ReceiveDescriptor());
   Interruption interruption(round.means, kRoundTimeout);
   const Operation receive = incoming.AsyncReceiveInto(
-      {target.tensor()}, interruption.options<ReceiveOptions>());
+      {target.tensor()}, interruption.options<ReceiveIntoOptions>());
   end.PollPartway(receive, target, round.seed, round.fraction);
   const absl::Status status = interruption.Strike(receive);
   if (status.ok()) {
@@ -271,7 +274,7 @@ Arrivals ReceiveWithInterruptions(End& end, size_t size) {
   while (true) {
     std::string metadata;
     const absl::Status status =
-        interrupter.Run<ReceiveOptions>([&](const ReceiveOptions& options) {
+        interrupter.Run<ReceiveIntoOptions>([&](const auto& options) {
           return end.pipe.AsyncReceiveInto(
               {target.tensor()}, options, [&](absl::StatusOr<Receipt> receipt) {
                 if (receipt.ok()) metadata = receipt->metadata;

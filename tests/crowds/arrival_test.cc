@@ -95,8 +95,9 @@ TEST_P(LongCrowd, AllWhoConnectAtOnceAreServed) {
 // accepted have used up the descriptors.
 void ServeWithTheUsualLimit(const Approach& approach) {
   std::atomic<bool> ran_out = false;
-  const LogSink sink = [&ran_out](LogLevel /*level*/, std::string_view line) {
-    if (line.find("Too many open files") != line.npos) ran_out = true;
+  const LogSink sink = [&ran_out](const LogRecord& record) {
+    if (record.line.find("Too many open files") != record.line.npos)
+      ran_out = true;
   };
   ASSERT_OK_AND_ASSIGN(const Context context,
                        Context::Create({.log_sink = sink}));

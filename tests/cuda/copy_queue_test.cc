@@ -165,7 +165,7 @@ class PlannedBatch {
     EXPECT_EQ(after_.blocking_frees, before_.blocking_frees);
     EXPECT_EQ(CurrentContext(), nullptr);
     TPL_RETURN_IF_ERROR(fence.status());
-    TPL_RETURN_IF_ERROR((*fence)->Await());
+    TPL_RETURN_IF_ERROR((*fence)->Wait());
     const std::string difference = Difference(target.Read(), expected_);
     return difference.empty() ? absl::OkStatus()
                               : absl::DataLossError(difference);
@@ -296,7 +296,7 @@ TEST_F(CopyQueueTest, AWideAccessLeavesItsNeighboursAlone) {
   CU_OR_DIE(MemsetD8Async, AddressOf(source.data() + 4), 0, 1, other.handle());
   CU_OR_DIE(MemsetD8Async, AddressOf(source.data() + 85), 0, 1, other.handle());
   ASSERT_OK(
-      OrDie(queue->Enqueue({gpu.device(), gpu.device(), copies}))->Await());
+      OrDie(queue->Enqueue({gpu.device(), gpu.device(), copies}))->Wait());
   other.Synchronize();
   EXPECT_EQ(target.Read().substr(96, 80), bytes.substr(5, 80));
 }
@@ -344,13 +344,13 @@ TEST_F(CopyQueueTest, TakesStridesBeyond32Bits) {
   }
   const auto queue = QueueOn(gpu);
   ASSERT_OK(queue->Enqueue({gpu.device(), gpu.device(), {there}}));
-  ASSERT_OK(OrDie(queue->Enqueue({gpu.device(), gpu.device(), back}))->Await());
+  ASSERT_OK(OrDie(queue->Enqueue({gpu.device(), gpu.device(), back}))->Wait());
   EXPECT_EQ(Difference(target.Read(), bytes), "");
 
   const Layout ends = OrDie(Layout::Of({.shape = {2}, .strides = {kFar}}));
   const Copy pick = {target.data(), pages.data(), 2, nullptr, &ends};
   ASSERT_OK(
-      OrDie(queue->Enqueue({gpu.device(), gpu.device(), {pick}}))->Await());
+      OrDie(queue->Enqueue({gpu.device(), gpu.device(), {pick}}))->Wait());
   EXPECT_EQ(target.Read().substr(0, 2), (std::string{bytes[256], bytes[0]}));
 }
 

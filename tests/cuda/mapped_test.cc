@@ -92,8 +92,8 @@ TEST_F(Mapped, MemoryShowsAPeerNothingStale) {
   const auto queue = OrDie(cuda->NewCopyQueue(Device::Cuda(0)));
   const Copy all = {copy.data(), static_cast<char*>(shared.memory.get()),
                     copy.size()};
-  ASSERT_OK(OrDie(queue->Enqueue({Device::Cuda(0), Device::Cuda(0), {all}}))
-                ->Await());
+  ASSERT_OK(
+      OrDie(queue->Enqueue({Device::Cuda(0), Device::Cuda(0), {all}}))->Wait());
   EXPECT_EQ(copy.Read().find_first_not_of('\0'), std::string::npos);
 }
 

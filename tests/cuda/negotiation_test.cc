@@ -177,7 +177,7 @@ TEST_F(CpuEndTest, CudaIsInitialisedByTheFirstCudaTensor) {
     }
     EXPECT_OK(end.pipe().Receive());
     EXPECT_FALSE(end.context().cuda_channels().List().empty());
-    EXPECT_OK(end.pipe().Describe().state);
+    EXPECT_OK(end.pipe().Describe().status);
     EXPECT_FALSE(CudaIsInitialized());
     ASSERT_OK_AND_ASSIGN(const Message message,
                          end.pipe().Receive({.device = Device::Cuda()}));

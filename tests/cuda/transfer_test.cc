@@ -173,7 +173,7 @@ TEST_P(TransferTest, ReceiveWritesRecycledMemoryAfterItsStream) {
         ReceiveOptions options;
         options.device = scene.gpu.device();
         options.stream = stream.handle();
-        options.allocator = [&](const TensorDescriptor&, Device, Stream) {
+        options.allocator = [&](const AllocationRequest&) {
           return scene.buffer.memory();
         };
         return scene.end.pipe().AsyncReceive(options, {});
@@ -194,11 +194,11 @@ TEST_P(TransferTest, ReceiveWritesPoolMemoryAfterItsAllocation) {
     ReceiveOptions options;
     options.device = scene.gpu.device();
     options.stream = stream.handle();
-    options.allocator = [&](const TensorDescriptor& tensor, Device, Stream on) {
+    options.allocator = [&](const AllocationRequest& request) {
       const OnGpu guard(scene.gpu);
       CUdeviceptr address = 0;
-      CU_OR_DIE(MemAllocAsync, &address, tensor.byte_size,
-                static_cast<CUstream>(on));
+      CU_OR_DIE(MemAllocAsync, &address, request.tensor.byte_size,
+                static_cast<CUstream>(request.stream));
       return std::shared_ptr<void>(reinterpret_cast<void*>(address),
                                    [&gpu = scene.gpu](void* memory) {
                                      const OnGpu free_guard(gpu);

@@ -46,7 +46,7 @@ void Misbehave(Side& side, const Path& path) {
     return side.Barrier();
   }
   side.Barrier();
-  WaitUntil([&] { return HasCause(pipe.Describe().state, Cause::kPeerLost); });
+  WaitUntil([&] { return HasCause(pipe.status(), Cause::kPeerLost); });
   if (conduct == Conduct::kHolding) {
     EXPECT_CAUSE(held.Receive(party.OnOwnDevice()), kPeerLost);
   }
@@ -60,7 +60,7 @@ class Closer {
       : party(std::make_unique<Party>(
             ContextOptions{.peer_timeout = kNever,
                            .linger = limit,
-                           .log_sink = [](LogLevel, std::string_view) {}},
+                           .log_sink = [](const LogRecord&) {}},
             path.source)),
         pipe(OrDie(ConnectSidesKeeping(listener, side, party->context, path.url,
                                        PolicyFor(path)))),

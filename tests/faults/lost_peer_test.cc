@@ -43,7 +43,7 @@ class Bereaved {
       } else {
         ExpectFate(unanswered.Wait());
         ExpectFate(pipe->Send({}));
-        ExpectFate(pipe->Describe().state);
+        ExpectFate(pipe->status());
       }
       buffers_[i].Fill(kReusedSeed);
     }

@@ -65,7 +65,7 @@ TEST_P(ProcessFaults, AWorkerThatIsStartedAgainConnectsLikeANewPeer) {
       worker = std::move(successor);
       // No later worker may get it, and no earlier one's death may fail it.
       unwanted = pipe.AsyncSend(party.NewMessage(kLarge, lives));
-      EXPECT_OK(pipe.Describe().state);
+      EXPECT_OK(pipe.status());
       pipes.push_back(std::move(pipe));
     }
     expect_last_is_lost();

@@ -51,8 +51,8 @@ class Impatient {
         ReceiveUnlessDropped(pipe, i, allocates);
       } else {
         ReceiveUnlessDropped(
-            Obtain<ReceiveOptions, IncomingMessage>(next_descriptor), i,
-            allocates);
+            Obtain<ReceiveDescriptorOptions, IncomingMessage>(next_descriptor),
+            i, allocates);
       }
     }
     // All is received, so nothing is left to interrupt but an idle wait.
@@ -135,7 +135,8 @@ class Impatient {
     absl::StatusOr<Message> message;
     absl::Status status = Run<ReceiveOptions>([&](ReceiveOptions options) {
       if (!allocates)
-        return source.AsyncReceiveInto({target.tensor()}, options);
+        return source.AsyncReceiveInto({target.tensor()},
+                                       {options.timeout, options.stop});
       options.device = party_.memory.device();
       return source.AsyncReceive(options, [&](absl::StatusOr<Message> result) {
         message = std::move(result);

@@ -55,6 +55,20 @@ struct TappedLink {
   Pipe server;
 };
 
+TEST(Striped, IsNotOpenedForTheCpuPartOfAGpuMessage) {
+  SKIP_WITHOUT_CUDA();
+  const TappedLink link;
+  const TestBuffer on_gpu =
+      TestMemory(link.client_context, Device::Cuda(0)).New(kStriped, 1);
+  Message message = PatternMessage(kLarge);
+  message.tensors.push_back(on_gpu.tensor());
+  const Operation send = link.client.AsyncSend(message);
+  EXPECT_OK(link.server.Receive());
+  EXPECT_OK(send.Wait());
+  EXPECT_EQ(CarriedBytes(link.server.Describe().received),
+            (BytesByChannel{{"basic", kLarge}, {"cuda_staged", kStriped}}));
+}
+
 TEST(Striped, OpensOnFirstNeedAndOnlyTheConnectorDials) {
   const TappedLink link;
   EXPECT_OK(Deliver(link.client, link.server, kMiB));

@@ -59,7 +59,30 @@ ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void* buffer, size_t count,
     if (HasAGpuCurrent()) ++tpl_ucx_counts.sends_with_a_gpu_current;
     return UCS_STATUS_PTR(UCS_ERR_UNSUPPORTED);
   }
+  if (tpl_ucx_counts.swallows) return nullptr;
   return REAL(ucp_tag_send_nbx)(ep, buffer, count, tag, param);
+}
+
+ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t* params,
+                           ucp_ep_h* ep_p) {
+  if ((params->field_mask & UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE) != 0 &&
+      params->err_mode == UCP_ERR_HANDLING_MODE_PEER) {
+    ++tpl_ucx_counts.endpoints_that_handle_errors;
+  }
+  return REAL(ucp_ep_create)(worker, params, ep_p);
+}
+
+ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep,
+                                  const ucp_request_param_t* param) {
+  if ((param->flags & UCP_EP_CLOSE_FLAG_FORCE) != 0) {
+    ++tpl_ucx_counts.endpoints_closed_by_force;
+  }
+  return REAL(ucp_ep_close_nbx)(ep, param);
+}
+
+void ucp_worker_destroy(ucp_worker_h worker) {
+  REAL(ucp_worker_destroy)(worker);
+  ++tpl_ucx_counts.workers_destroyed;
 }
 
 }  // extern "C"

@@ -15,6 +15,12 @@ struct UcxCounts {
   std::atomic<int> registered_sends = 0;
   std::atomic<const void*> last_sent = nullptr;
   std::atomic<int> sends_with_a_gpu_current = 0;
+  std::atomic<int> endpoints_that_handle_errors = 0;
+  std::atomic<int> endpoints_closed_by_force = 0;
+  std::atomic<int> workers_destroyed = 0;
+
+  // For the test to set: sends succeed, and go nowhere.
+  std::atomic<bool> swallows = false;
 };
 
 // The spy's own UcxCounts.

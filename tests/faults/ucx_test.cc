@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <string>
 #include <vector>
@@ -73,6 +74,20 @@ TEST_F(UcxChannel, EndsThatCannotReachEachOtherGiveWayToBasic) {
       Link(std::move(lonely), NewContext({.log_level = LogLevel::kOff})));
 }
 
+TEST_F(UcxChannel, TakesOnlyUcxsNetworkTransports) {
+  const ScopedVariable also_for_one_host("UCX_TLS", "tcp,sm");
+  Link link;
+  ASSERT_OK(link.Connect(kAnyTcpUrl, {{"tcp", "ucx"}}));
+  EXPECT_OK(Deliver(link.client, link.server));
+  const std::vector<ChannelInfo> channels =
+      link.server.Describe().received.channels;
+  const auto ucx =
+      std::find_if(channels.begin(), channels.end(),
+                   [](const ChannelInfo& each) { return each.usable; });
+  ASSERT_NE(ucx, channels.end());
+  EXPECT_TRUE(ucx->detail.ends_with(" over tcp/lo")) << ucx->detail;
+}
+
 TEST_F(UcxChannel, LeavesPipesOnOneHostToSharedMemory) {
   const Link link = Connected();
   EXPECT_CONTAINS(link.client.Describe().ToString(), "is on this host");
@@ -119,13 +134,15 @@ TEST_F(UcxChannel, HooksNoSignalAndNoMemoryFunction) {
               });
 }
 
+// Only the sender has the spy.
 class SpiedUcx : public UcxChannel {
  protected:
   void SetUp() override {
     // The spy then finds whichever UCX the other tests use.
     ASSERT_OK(NewContext().cpu_channels().Find("ucx"));
+    Context receiver = NewContext({.log_level = LogLevel::kOff});
     const ScopedVariable spy("TPL_UCX_LIBRARY", TPL_UCX_SPY);
-    link_.emplace(NewContext(), NewContext({.log_level = LogLevel::kOff}));
+    link_.emplace(NewContext(), std::move(receiver));
     ASSERT_OK(link_->Connect(kAnyTcpUrl, {{"tcp"}}));
     counts_ = static_cast<UcxCounts*>(
         dlsym(dlopen(TPL_UCX_SPY, RTLD_NOW | RTLD_NOLOAD), kUcxCountsSymbol));
@@ -167,6 +184,45 @@ TEST_F(SpiedUcx, AllocatedMemoryStaysRegisteredUntilItIsFreed) {
   EXPECT_EQ(counts_->deregistrations, 0);
   block.reset();
   WaitUntil([this] { return counts_->deregistrations == 1; });
+}
+
+TEST_F(SpiedUcx, OtherMemoryIsRegisteredOnlyWhileItIsSent) {
+  const Message message = PatternMessage(3 * kMiB);
+  EXPECT_OK(Pass(message));
+  EXPECT_EQ(counts_->last_sent,
+            static_cast<char*>(message.tensors[0].view.data) + 2 * kMiB);
+  EXPECT_EQ(counts_->registered_sends, 3);
+  EXPECT_EQ(counts_->registrations, 3);
+  WaitUntil([this] { return counts_->deregistrations == 3; });
+}
+
+TEST_F(SpiedUcx, ACancelledSendEndsAfterItsEndpointAndLeavesNoRegistration) {
+  counts_->swallows = true;
+  const Tensor tensor =
+      OrDie(link_->client_context.AllocateTensor(kUInt8, {kMiB}));
+  const Operation send = link_->client.AsyncSend({.tensors = {tensor}});
+  const Operation receive = link_->server.AsyncReceive({}, {});
+  WaitUntil([this] { return counts_->sends == 1; });
+  EXPECT_EQ(counts_->endpoints_that_handle_errors, 1);
+  send.Cancel();
+  EXPECT_CODE(send.Wait(), kCancelled);
+  EXPECT_EQ(counts_->endpoints_closed_by_force, 1);
+  EXPECT_EQ(counts_->workers_destroyed, 1);
+  EXPECT_CAUSE(receive.Wait(), kWithdrawn);
+  WaitUntil([this] { return counts_->deregistrations == 1; });
+}
+
+TEST_F(SpiedUcx, APathThatSwallowsDataGivesWayThoughEveryCallTimesOutSooner) {
+  counts_->swallows = true;
+  absl::Status received = absl::UnknownError("");
+  for (int i = 0; i < 60 && !received.ok(); ++i) {
+    const Operation send = link_->client.AsyncSend(PatternMessage(kLarge));
+    received = link_->server.Receive({.timeout = absl::Seconds(2)}).status();
+    if (!received.ok()) send.Cancel();
+    send.Wait().IgnoreError();
+  }
+  EXPECT_OK(received);
+  EXPECT_CONTAINS(link_->server.Describe().ToString(), "no data has come");
 }
 
 TEST_F(SpiedUcx, GpuMemoryIsOfferedWhereItLiesAndStagedIfUcxRefuses) {

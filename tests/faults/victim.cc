@@ -81,7 +81,7 @@ void PlayTrial(Side& side, const Path& path, const std::string& order) {
   wire = std::make_shared<Tripwire>(trial.point, halt);
   const Party party({.name = "victim",
                      .peer_timeout = kNever,
-                     .log_sink = [](LogLevel, std::string_view) {}},
+                     .log_sink = [](const LogRecord&) {}},
                     trial.victim_sends ? path.source : path.target,
                     path.sharing());
   AddWiredTransports(party.context, wire);
@@ -110,7 +110,7 @@ void PlayTrial(Side& side, const Path& path, const std::string& order) {
 ContextOptions SurvivorOptions(absl::Duration peer_timeout) {
   return {.name = "survivor",
           .peer_timeout = peer_timeout,
-          .log_sink = [](LogLevel, std::string_view) {}};
+          .log_sink = [](const LogRecord&) {}};
 }
 
 }  // namespace

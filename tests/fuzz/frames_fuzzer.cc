@@ -6,6 +6,7 @@
 #include <cstring>
 #include <deque>
 
+#include "tensorpipe_like/internal/message_view.h"
 #include "tensorpipe_like/protocol/prepare.h"
 #include "tests/fuzz/frames_script.h"
 #include "tests/fuzz/target.h"
@@ -81,7 +82,7 @@ class FramesTrial {
   void Finish() {
     Settle();
     const PipeInfo info = session().Describe();
-    CheckPrintable(ViewOf(info.state));
+    CheckPrintable(MessageView(info.status));
     for (const TrafficInfo* traffic : {&info.sent, &info.received}) {
       for (const ChannelInfo& channel : traffic->channels) {
         CheckPrintable(channel.name);
@@ -91,7 +92,7 @@ class FramesTrial {
     peer_.wire.closed = true;
     Settle();
     FUZZ_CHECK(peer_.victim.opened.has_value());
-    CheckPrintable(ViewOf(*peer_.victim.opened));
+    CheckPrintable(MessageView(*peer_.victim.opened));
     for (const WatchedRequest& request : requests_) {
       // One that does not wait is its caller's to cancel, with those behind it.
       FUZZ_CHECK(!request.pending() ||
@@ -100,7 +101,7 @@ class FramesTrial {
     session().Close(nullptr);
     Settle();
     FUZZ_CHECK(session().finished());
-    CheckPrintable(ViewOf(session().close_result()));
+    CheckPrintable(MessageView(session().close_result()));
     for (const WatchedRequest& request : requests_)
       FUZZ_CHECK(!request.pending());
   }
@@ -214,10 +215,9 @@ class FramesTrial {
       request.options = &watched.options;
       if ((choice & 1) != 0) watched.options.device = Device::Cuda(0);
       if ((choice & 2) != 0) {
-        watched.options.allocator = [this](const TensorDescriptor& tensor,
-                                           Device device, Stream) {
-          FUZZ_CHECK(tensor.byte_size <= kFuzzReceiveBytes);
-          return peer_.gpu->Allocate(device, tensor.byte_size);
+        watched.options.allocator = [this](const AllocationRequest& request) {
+          FUZZ_CHECK(request.tensor.byte_size <= kFuzzReceiveBytes);
+          return peer_.gpu->Allocate(request.device, request.tensor.byte_size);
         };
       }
     }

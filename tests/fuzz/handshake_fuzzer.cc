@@ -4,9 +4,9 @@
 #include <list>
 #include <utility>
 
+#include "tensorpipe_like/internal/message_view.h"
 #include "tensorpipe_like/protocol/hello.h"
 #include "tensorpipe_like/tensorpipe_like.h"
-#include "tensorpipe_like/text.h"
 #include "tests/fuzz/memory_network.h"
 #include "tests/fuzz/target.h"
 #include "tests/protocol/scripted_peer.h"
@@ -51,7 +51,7 @@ const Credentials& CredentialsOf(Secret secret) {
 
 void CheckDescription(const Pipe& pipe) {
   const PipeInfo info = pipe.Describe();
-  CheckPrintable(ViewOf(info.state));
+  CheckPrintable(MessageView(info.status));
   for (const auto& [name, reason] : info.refused_transports) {
     CheckPrintable(name);
     CheckPrintable(reason);
@@ -180,7 +180,7 @@ class HandshakeTrial {
     attempt.operation = context_.AsyncConnect(
         kUrl, options, [this, &attempt, secret](absl::StatusOr<Pipe> pipe) {
           ++attempt.completions;
-          CheckPrintable(ViewOf(pipe.status()));
+          CheckPrintable(MessageView(pipe.status()));
           if (!pipe.ok()) return;
           attempt.opened = true;
           // Without a secret, the script can play the listener.
@@ -206,7 +206,7 @@ class HandshakeTrial {
               {.device = Device::Cpu()},
               [this, encrypted](const absl::StatusOr<Message>& message) {
                 --pending_;
-                CheckPrintable(ViewOf(message.status()));
+                CheckPrintable(MessageView(message.status()));
                 FUZZ_CHECK(!encrypted || !message.ok() ||
                            message->metadata == kWords);
                 heard_ += message.ok() ? 1 : 0;
@@ -262,8 +262,8 @@ class HandshakeTrial {
                                       .progress = Progress::kManual,
                                       .log_level = LogLevel::kDebug,
                                       .log_sink =
-                                          [](LogLevel, std::string_view line) {
-                                            CheckPrintable(line);
+                                          [](const LogRecord& record) {
+                                            CheckPrintable(record.line);
                                           },
                                       .credentials = Credentials(),
                                       .limits = {.descriptor_bytes = 1024,
@@ -336,7 +336,7 @@ std::vector<std::string> Seeds() {
   const protocol::Hello hello = {.name = nasty,
                                  .credit_bytes = 1000,
                                  .peer_timeout = absl::Seconds(9),
-                                 .handshake_time = absl::Seconds(9),
+                                 .handshake_timeout = absl::Seconds(9),
                                  .offers = {{"near", nasty}},
                                  .invitation = {nasty, nasty},
                                  .refused = {{nasty, nasty}}};

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "tensorpipe_like/internal/message_view.h"
 #include "tensorpipe_like/protocol/request.h"
-#include "tensorpipe_like/text.h"
 #include "tests/fuzz/target.h"
 #include "tests/protocol/scripted_peer.h"
 
@@ -36,7 +36,7 @@ class WatchedRequest final : public protocol::Completion {
 
   void Complete(absl::Status status) override {
     FUZZ_CHECK(pending());
-    CheckPrintable(ViewOf(status));
+    CheckPrintable(MessageView(status));
     for (const auto& bytes : buffers_) {
       FUZZ_CHECK(bytes->starts_with(kCanary) && bytes->ends_with(kCanary));
     }

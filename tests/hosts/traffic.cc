@@ -31,7 +31,7 @@ class AtAnySize final : public Channel {
 }  // namespace
 
 Context QuietContext(ContextOptions options) {
-  if (!options.log_sink) options.log_sink = [](LogLevel, std::string_view) {};
+  if (!options.log_sink) options.log_sink = [](const LogRecord&) {};
   return OrDie(Context::Create(options));
 }
 

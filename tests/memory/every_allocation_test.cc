@@ -111,7 +111,7 @@ class Victim {
 
   absl::Status Live() {
     const ContextOptions options = {.log_level = LogLevel::kDebug,
-                                    .log_sink = [](auto, auto) {},
+                                    .log_sink = [](const LogRecord&) {},
                                     .credentials = setting_.credentials()};
     auto context = InLibrary([&] { return Context::Create(options); });
     if (!context.ok()) return context.status();
@@ -146,7 +146,8 @@ class Victim {
     if (status.ok()) status = EchoLarge(*pipe);
     if (status.ok()) status = EchoStrided(context, *pipe);
     if (status.ok()) status = Interrupt(*pipe);
-    if (status.ok()) status = InLibrary([&] { return pipe->Describe(); }).state;
+    if (status.ok())
+      status = InLibrary([&] { return pipe->Describe(); }).status;
     return status.ok() ? InLibrary([&] { return pipe->Close(); }) : status;
   }
 

@@ -181,7 +181,7 @@ TEST_F(OpenCl, CopiesBetweenBuffersAreAsOnTheCpu) {
       copy.from = static_cast<char*>(from.view.data) + kMiddle;
       ASSERT_OK_AND_ASSIGN(const auto fence,
                            queue->Enqueue({device_, device_, {&copy, 1}}));
-      ASSERT_OK(fence->Await());
+      ASSERT_OK(fence->Wait());
       EXPECT_TRUE(Download(to) == expected) << pair << ", " << copy.size;
     }
   }
@@ -201,7 +201,7 @@ TEST_F(OpenCl, AStridedCopyMayBeLargerThanTheScratchBuffer) {
   ASSERT_OK_AND_ASSIGN(const auto queue, type_.NewCopyQueue(device_));
   ASSERT_OK_AND_ASSIGN(const auto fence,
                        queue->Enqueue({device_, device_, {&copy, 1}}));
-  ASSERT_OK(fence->Await());
+  ASSERT_OK(fence->Wait());
   EXPECT_TRUE(Download(to) == Bytes(source.rbegin(), source.rend()));
 }
 

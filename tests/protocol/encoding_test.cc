@@ -5,9 +5,9 @@
 #include <random>
 #include <string>
 
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/protocol/descriptor_codec.h"
 #include "tensorpipe_like/protocol/hello.h"
-#include "tensorpipe_like/text.h"
 #include "tests/protocol/simulation.h"
 #include "transports/shm/ring.h"
 
@@ -49,7 +49,7 @@ TEST(Hello, EveryFieldComesBackPastAnUnknownOptionalOne) {
                          .peer_timeout = absl::Seconds(3),
                          .descriptor_bytes = 2000,
                          .tensors = 0,
-                         .handshake_time = absl::Seconds(2),
+                         .handshake_timeout = absl::Seconds(2),
                          .offers = {{"shm", "here"}},
                          .invitation = {"token", "countersign"},
                          .refused = {{"ucx", "why\n"}},
@@ -63,7 +63,7 @@ TEST(Hello, EveryFieldComesBackPastAnUnknownOptionalOne) {
   EXPECT_EQ(hello->offers.at(0).address, "here");
   EXPECT_EQ(hello->descriptor_bytes, 2000U);
   EXPECT_EQ(hello->tensors, 0U);
-  EXPECT_EQ(hello->handshake_time, absl::Seconds(2));
+  EXPECT_EQ(hello->handshake_timeout, absl::Seconds(2));
   EXPECT_EQ(hello->invitation.token, "token");
   EXPECT_EQ(hello->invitation.countersign, "countersign");
   EXPECT_EQ(hello->refused.at(0).reason, "why\\x0a");
@@ -128,7 +128,7 @@ TEST(Descriptor, ComesBackWholeAndNotAtAllIfCut) {
   EXPECT_EQ(decoded.descriptor.metadata, "step");
   const TensorDescriptor& first = decoded.descriptor.tensors.at(0);
   EXPECT_EQ(
-      first.name + first.metadata + DescribeShape(first.dtype, first.shape),
+      first.name + first.metadata + ShapeToString(first.dtype, first.shape),
       "wmbfloat16[300, 2]");
   EXPECT_EQ(decoded.bulk_is_shared, std::vector{true});
   EXPECT_EQ(first.source_device, Device::Cuda(3));

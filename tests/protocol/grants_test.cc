@@ -132,6 +132,33 @@ TEST(Grants, ALongLinkIsReadAheadWithinTheWindow) {
   }
 }
 
+TEST(Grants, ASenderWithALongQueueGetsThemToo) {
+  Simulation sim(0, Granting());
+  for (int i = 0; i < 30; ++i) sim.a.Send(std::string(kGranted, 'x'));
+  int round_trips = 0;
+  for (int i = 0; i < 30; ++i) {
+    sim.Settle();
+    sim.a.stopped = true;
+    const TrackedReceive& receive = sim.b.Receive(kGranted);
+    sim.Pass(absl::Milliseconds(10));
+    if (!receive.result.has_value()) ++round_trips;
+    sim.a.stopped = false;
+  }
+  sim.Settle();
+  EXPECT_EQ(sim.b.receives.back().result, absl::OkStatus());
+  // Eight to find the link long, and those that were announced by then.
+  EXPECT_LE(round_trips, 8 + 7);
+}
+
+TEST(Grants, AMessageOverTheGrantedSizeIsFaulty) {
+  ScriptedPeer peer(Granting(2 * kGranted));
+  peer.Open();
+  peer.victim.Receive(kGranted);
+  peer.Settle();
+  peer.Say(WholeMessageOf({{.size = 2 * kGranted + 1, .is_bulk = true}}));
+  EXPECT_EQ(CauseOf(peer.state()), Cause::kPeerFaulty) << peer.state();
+}
+
 TEST(Grants, APeerThatTakesMoreThanItWasGrantedIsFaulty) {
   // By the number of messages, and by their bytes.
   for (const int receives : {0, 1, 5}) {

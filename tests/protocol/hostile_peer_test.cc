@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "tensorpipe_like/errors.h"
+#include "tensorpipe_like/internal/message_view.h"
 #include "tensorpipe_like/protocol/prepare.h"
 #include "tensorpipe_like/text.h"
 #include "tests/protocol/scripted_peer.h"
@@ -21,7 +23,7 @@ constexpr uint64_t kNewLane = ScriptedPeer::kFirstFreeLane;
 testing::AssertionResult Blames(const absl::Status& status, Cause cause,
                                 std::string_view words) {
   if (CauseOf(status) == cause &&
-      ViewOf(status).find(words) != std::string_view::npos) {
+      MessageView(status).find(words) != std::string_view::npos) {
     return testing::AssertionSuccess();
   }
   return testing::AssertionFailure() << status;

@@ -93,7 +93,7 @@ class ScriptedPeer {
   std::vector<ScriptedFrame> TakeFrames();
 
   Session& session() { return *victim.session; }
-  absl::Status state() { return session().Describe().state; }
+  absl::Status state() { return session().status(); }
 
   // The CPU's memory comes from it too.
   const std::shared_ptr<HostGpu> gpu = std::make_shared<HostGpu>();

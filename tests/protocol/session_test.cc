@@ -4,8 +4,7 @@
 #include <random>
 #include <string>
 
-#include "tensorpipe_like/cause.h"
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
 #include "tests/protocol/fickle_channel.h"
 #include "tests/protocol/simulation.h"
 
@@ -139,8 +138,8 @@ TEST(Session, PeersThatWereStoppedTogetherDoNotBlameEachOther) {
   sim.Pass(absl::Minutes(10));
   sim.a.stopped = sim.b.stopped = false;
   sim.Pass(absl::Seconds(30));
-  EXPECT_EQ(sim.a.session->Describe().state, absl::OkStatus());
-  EXPECT_EQ(sim.b.session->Describe().state, absl::OkStatus());
+  EXPECT_EQ(sim.a.session->status(), absl::OkStatus());
+  EXPECT_EQ(sim.b.session->status(), absl::OkStatus());
 }
 
 TEST(Session, APeerThatHasSaidItsLastIsNotSilentWhileItReads) {
@@ -155,7 +154,7 @@ TEST(Session, APeerThatHasSaidItsLastIsNotSilentWhileItReads) {
     sim.b_to_a.wake_writer();
     sim.Pass(absl::Seconds(1));
   }
-  EXPECT_EQ(CauseOf(sim.b.session->Describe().state), Cause::kPeerClosed);
+  EXPECT_EQ(CauseOf(sim.b.session->status()), Cause::kPeerClosed);
   EXPECT_TRUE(sim.b.session->connected());
   sim.Pass(absl::Seconds(60));
   EXPECT_FALSE(sim.b.session->connected());
@@ -283,7 +282,7 @@ void ScrambleAndExpectDelivery(Simulation& sim, uint32_t seed) {
     sim.b.Receive(scramble.size());
   }
   sim.Settle();
-  ASSERT_EQ(sim.a.session->Describe().state, absl::OkStatus());
+  ASSERT_EQ(sim.a.session->status(), absl::OkStatus());
   EXPECT_EQ(sim.a.session->Describe().sent.pending_operations, 0U);
   EXPECT_EQ(sim.b.session->Describe().sent.pending_operations, 0U);
   ExpectDelivery(sim.a, sim.b);
@@ -341,6 +340,24 @@ TEST(Session, IdleLanesCloseAndOpenAgainHoweverSlowly) {
   EXPECT_EQ(for_large->lanes_opened(), opened_before + 1);
 }
 
+TEST(Session, ALaneClosesWhenItIsIdleThoughThePipeIsNot) {
+  const auto channel = std::make_shared<FickleChannel>(
+      FickleChannel::Habits{.traits = {.close_when_idle = true}});
+  Simulation sim(0, {.channels = {channel}});
+  const auto lanes_after_a_minute_of = [&](size_t size) {
+    for (int second = 0; second < 60; ++second) {
+      sim.a.Send(std::string(size, 'x'));
+      sim.b.Receive(size);
+      sim.Pass(absl::Seconds(1));
+    }
+    return channel->lanes_opened();
+  };
+  const int opened = lanes_after_a_minute_of(kBulk);
+  EXPECT_EQ(lanes_after_a_minute_of(kBulk), opened);
+  EXPECT_EQ(lanes_after_a_minute_of(1), opened);
+  EXPECT_EQ(lanes_after_a_minute_of(kBulk), opened + 1);
+}
+
 TEST(Session, AWaitIsCountedFromItsOwnBeginning) {
   for (const int idle_seconds : {28, 41}) {
     Simulation sim(0, {.credit_bytes = 1});
@@ -368,8 +385,7 @@ TEST(Session, CorruptedBytesEndInErrorsAtWorst) {
     };
     Scramble(sim, seed).Run();
     sim.Settle();
-    if (CauseOf(sim.b.session->Describe().state) == Cause::kPeerFaulty)
-      ++faults;
+    if (CauseOf(sim.b.session->status()) == Cause::kPeerFaulty) ++faults;
     sim.a.session->Abort(Cancelled());
     CloseAndExpectOneCompletionEach(sim);
   }

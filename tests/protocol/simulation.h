@@ -34,6 +34,14 @@ class SimulatedLoop final : public EventLoop {
   std::unique_ptr<PollerWatch> AddPoller(Poller& poller) override;
   std::unique_ptr<Watch> After(absl::Duration delay,
                                absl::AnyInvocable<void()> callback) override;
+  std::unique_ptr<Watch> AfterAbout(
+      absl::Duration delay, absl::AnyInvocable<void()> callback) override {
+    return After(delay, std::move(callback));
+  }
+  absl::StatusOr<std::thread> StartThread(
+      const char* /*name*/, const std::function<void()>& /*body*/) override {
+    return absl::UnimplementedError("the simulation has no threads");
+  }
   std::unique_ptr<Watch> WhenReached(
       std::shared_ptr<Fence> fence,
       absl::AnyInvocable<void(absl::Status)> callback) override;

@@ -48,7 +48,7 @@ def test_describe(connect):
         ("tensors", 1 << 30),
         ("receive_bytes", -1),
         ("pending_handshakes", 0),
-        ("handshake_time", 0),
+        ("handshake_timeout", 0),
         ("unaccepted_pipes", 0),
     ],
 )

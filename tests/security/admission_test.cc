@@ -44,11 +44,11 @@ TEST(Admission, WithoutCredentialsOnlyLoopbackAddressesAreTaken) {
 }
 
 TEST(Admission, ASlowHandshakeIsEndedAndToldWhy) {
-  Server server({.handshake_time = absl::Milliseconds(50)});
+  Server server({.handshake_timeout = absl::Milliseconds(50)});
   server.Listen();
   EXPECT_CONTAINS(RawSocket::ConnectedTo(server.listener).AwaitHangUp(),
-                  "Limits::handshake_time is 50ms");
-  server.log.Await("Limits::handshake_time");
+                  "Limits::handshake_timeout is 50ms");
+  server.log.Await("Limits::handshake_timeout");
 
   server.Listen({.credentials = TestSecret()});
   const RawSocket half_a_record = RawSocket::ConnectedTo(server.listener);
@@ -58,7 +58,7 @@ TEST(Admission, ASlowHandshakeIsEndedAndToldWhy) {
 
 TEST(Admission, AConnectorThatIsTooSlowHearsOfTheLimit) {
   for (const Credentials& credentials : {Credentials(), TestSecret()}) {
-    Server server({.handshake_time = absl::Milliseconds(50)});
+    Server server({.handshake_timeout = absl::Milliseconds(50)});
     server.Listen({.credentials = credentials});
     // Only the listener's words get through, so it never hears a greeting.
     const Relay relay(server.listener,
@@ -68,7 +68,7 @@ TEST(Admission, AConnectorThatIsTooSlowHearsOfTheLimit) {
     const absl::Status status =
         server.client_context.Connect(relay.url(), {.credentials = credentials})
             .status();
-    EXPECT_CONTAINS(status, "handshake_time");
+    EXPECT_CONTAINS(status, "handshake_timeout");
     if (credentials.proof() == Proof::kNone) {
       EXPECT_CAUSE(status, kOverLimit);
     }
@@ -77,7 +77,8 @@ TEST(Admission, AConnectorThatIsTooSlowHearsOfTheLimit) {
 
 TEST(Admission, IdleConnectionsMakeWayAndLockNobodyOut) {
   for (const Credentials& credentials : {Credentials(), TestSecret()}) {
-    Server server({.pending_handshakes = 3, .handshake_time = absl::Hours(1)});
+    Server server(
+        {.pending_handshakes = 3, .handshake_timeout = absl::Hours(1)});
     server.Listen({.credentials = credentials});
     std::list<RawSocket> idle;
     for (int i = 0; i < 10; ++i)
@@ -105,7 +106,7 @@ TEST(Admission, IdleConnectionsCannotTakeEveryDescriptor) {
       [](Side& side) {
         const rlimit few = {kLimit, kLimit};
         ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &few), 0);
-        Server server({.handshake_time = absl::Hours(1)});
+        Server server({.handshake_timeout = absl::Hours(1)});
         server.Listen();
         side.Tell(server.listener.url());
         side.Barrier();
@@ -113,7 +114,7 @@ TEST(Admission, IdleConnectionsCannotTakeEveryDescriptor) {
 }
 
 TEST(Admission, OneThatHasGreetedMakesWayLast) {
-  Server server({.pending_handshakes = 2, .handshake_time = absl::Hours(1)});
+  Server server({.pending_handshakes = 2, .handshake_timeout = absl::Hours(1)});
   server.Listen();
   const RawSocket greeted = GreetAndStall(server.listener);
   const RawSocket silent = RawSocket::ConnectedTo(server.listener);
@@ -162,7 +163,7 @@ TEST(Admission, LimitsThatWouldAdmitNothingAreRefused) {
        {Limits{.descriptor_bytes = 1023},
         Limits{.descriptor_bytes = 256 * kMiB + 1},
         Limits{.tensors = 4 * kMiB + 1}, Limits{.pending_handshakes = 0},
-        Limits{.handshake_time = absl::ZeroDuration()},
+        Limits{.handshake_timeout = absl::ZeroDuration()},
         Limits{.unaccepted_pipes = 0}}) {
     EXPECT_CONTAINS(Context::Create({.limits = limits}).status(),
                     "ContextOptions::limits.");

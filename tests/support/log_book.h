@@ -14,9 +14,9 @@ namespace tensorpipe_like::test {
 class LogBook {
  public:
   LogSink sink() {
-    return [this](LogLevel, std::string_view line) {
+    return [this](const LogRecord& record) {
       const std::lock_guard lock(mutex_);
-      text_.append(line).append("\n");
+      text_.append(record.line).append("\n");
     };
   }
 

@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
 #include "tests/support/or_die.h"
 
 namespace tensorpipe_like::test {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
 
 namespace tensorpipe_like::test {
 namespace {

@@ -9,7 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "gtest/gtest.h"
-#include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tests/support/watchdog.h"
 
@@ -34,8 +34,9 @@
   EXPECT_TRUE(::tensorpipe_like::test::Contains(text, part))
 
 // ASSERT_OK_AND_ASSIGN(Pipe pipe, listener.Accept());
-#define ASSERT_OK_AND_ASSIGN(target, expression) \
-  TPL_ASSERT_OK_AND_ASSIGN(TPL_JOIN(result_, __LINE__), target, expression)
+#define ASSERT_OK_AND_ASSIGN(target, expression)                         \
+  TPL_ASSERT_OK_AND_ASSIGN(TPL_INTERNAL_JOIN(result_, __LINE__), target, \
+                           expression)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
 #define TPL_ASSERT_OK_AND_ASSIGN(result, target, expression)            \

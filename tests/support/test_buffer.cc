@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "tensorpipe_like/device_type.h"
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
 #include "tests/cuda/sim/control.h"
 #include "tests/support/or_die.h"
 #include "tests/support/pattern.h"

@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "gtest/gtest.h"
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
 #include "tests/support/or_die.h"
 #include "tests/support/status.h"
 

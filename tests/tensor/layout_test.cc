@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
 #include "tests/support/or_die.h"
 #include "tests/support/status.h"
 #include "tests/tensor/random_views.h"

@@ -48,7 +48,7 @@ std::vector<int64_t> ViewPlan::Places() const {
 }
 
 std::string ViewPlan::ToString() const {
-  return absl::StrCat(DescribeShape(dtype, shape), " with strides [",
+  return absl::StrCat(ShapeToString(dtype, shape), " with strides [",
                       absl::StrJoin(strides, ", "), "] at ", origin);
 }
 

@@ -17,5 +17,4 @@ add_executable(tpl
   workbench.cc
 )
 tpl_target_defaults(tpl)
-target_compile_definitions(tpl PRIVATE TPL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tpl PRIVATE tpl_programs_common nlohmann_json::nlohmann_json)

@@ -21,7 +21,7 @@ absl::StatusOr<double> TimeCopy(const Workbench& bench, tpl::Device to,
     TPL_ASSIGN_OR_RETURN(
         const auto fence,
         queue->Enqueue({.to = to, .from = from, .copies = {&copy, 1}}));
-    // Await() sleeps, which would lower the ceiling.
+    // Wait() sleeps, which would lower the ceiling.
     while (true) {
       const absl::StatusOr<bool> reached = fence->Reached();
       if (reached.value_or(true)) return reached.status();

@@ -35,7 +35,7 @@ class RingPump {
   RingPump(const RingPump&) = delete;
   RingPump& operator=(const RingPump&) = delete;
   ~RingPump() {
-    if (!running_.empty()) running_.back()->Await().IgnoreError();
+    if (!running_.empty()) running_.back()->Wait().IgnoreError();
   }
 
   uint64_t chunks() const { return (bytes_ - 1) / kRingSlotBytes + 1; }

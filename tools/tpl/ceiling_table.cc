@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "examples/common/units.h"
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
 
 namespace programs {
 namespace {

@@ -15,6 +15,7 @@
 #include "absl/strings/str_split.h"
 #include "examples/common/device_memory.h"
 #include "examples/common/units.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 #include "tools/tpl/bare_copies.h"

@@ -6,7 +6,7 @@
 #include "examples/common/paths.h"
 #include "examples/common/test_pattern.h"
 #include "examples/common/units.h"
-#include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 #include "tools/tpl/echo_protocol.h"

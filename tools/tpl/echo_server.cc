@@ -6,9 +6,8 @@
 #include "absl/strings/str_format.h"
 #include "examples/common/greeting.h"
 #include "examples/common/units.h"
-#include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
-#include "tensorpipe_like/text.h"
 #include "tools/tpl/echo_protocol.h"
 
 namespace programs {

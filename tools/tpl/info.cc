@@ -7,8 +7,9 @@
 #include "examples/common/command_line.h"
 #include "tensorpipe_like/context.h"
 #include "tensorpipe_like/device_type.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/version.h"
 #include "tools/tpl/commands.h"
 #include "tools/tpl/json_output.h"
 #include "tools/tpl/rdma_devices.h"
@@ -80,7 +81,7 @@ void PrintRdma(const HostReport& host) {
 }
 
 void PrintInfo(const HostReport& host) {
-  absl::PrintF("tensorpipe_like %s\n", TPL_VERSION);
+  absl::PrintF("tensorpipe_like %s\n", TPL_VERSION_STRING);
   PrintSection("Transports", host.transports);
   PrintSection("CPU channels", host.cpu_channels);
   PrintSection("CUDA channels", host.cuda_channels);

@@ -2,7 +2,8 @@
 
 #include "absl/strings/str_format.h"
 #include "nlohmann/json.hpp"
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
+#include "tensorpipe_like/version.h"
 
 namespace programs {
 namespace {
@@ -121,7 +122,7 @@ Json CeilingsJson(const CeilingReport& report) {
 }  // namespace
 
 void PrintInfoJson(const HostReport& host) {
-  Print({{"version", TPL_VERSION},
+  Print({{"version", TPL_VERSION_STRING},
          {"transports", ListOf(host.transports, BackendJson)},
          {"cpu_channels", ListOf(host.cpu_channels, BackendJson)},
          {"cuda_channels", ListOf(host.cuda_channels, BackendJson)},

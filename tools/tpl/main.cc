@@ -4,6 +4,7 @@
 #include "absl/strings/str_format.h"
 #include "examples/common/command_line.h"
 #include "tensorpipe_like/text.h"
+#include "tensorpipe_like/version.h"
 #include "tools/tpl/commands.h"
 
 namespace programs {
@@ -35,7 +36,7 @@ int Main(int argc, char** argv) {
   command_line.AddSwitch("--version", "Print the version.", wants_version);
   return command_line.Run(argc, argv, [&](const Operands& operands) {
     if (wants_version) {
-      absl::PrintF("tpl %s\n", TPL_VERSION);
+      absl::PrintF("tpl %s\n", TPL_VERSION_STRING);
       return absl::OkStatus();
     }
     const std::string problem =

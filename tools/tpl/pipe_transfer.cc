@@ -10,9 +10,8 @@
 #include "examples/common/paths.h"
 #include "examples/common/peer_process.h"
 #include "examples/common/test_pattern.h"
-#include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
-#include "tensorpipe_like/text.h"
 #include "tools/tpl/workbench.h"
 
 namespace programs {

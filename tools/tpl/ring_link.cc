@@ -9,8 +9,7 @@
 #include <cstring>
 #include <thread>
 
-#include "tensorpipe_like/cause.h"
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
 
 namespace programs {
 namespace {

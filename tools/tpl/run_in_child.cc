@@ -1,8 +1,8 @@
 #include "tools/tpl/run_in_child.h"
 
 #include "examples/common/peer_process.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
-#include "tensorpipe_like/text.h"
 
 namespace programs {
 

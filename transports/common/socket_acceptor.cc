@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
-#include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::sockets {
 namespace {

@@ -40,7 +40,9 @@ struct Ring {
   std::array<char, (64 << 10) - 3 * 128 - kCells * sizeof(Cell)> padding;
   std::array<char, kBulkBytes> bulk;
 };
-static_assert(offsetof(Ring, bulk) == 64 << 10);
+static_assert(offsetof(Ring, reader_waits) == 128 &&
+              offsetof(Ring, writer_waits) == 256 &&
+              offsetof(Ring, cells) == 384 && offsetof(Ring, bulk) == 64 << 10);
 
 class RingWriter {
  public:

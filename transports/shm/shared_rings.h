@@ -14,15 +14,11 @@ struct SharedRings {
   Ring to_connector;
 };
 
-struct Unmapper {
-  void operator()(SharedRings* rings) const;
-};
-using MappedRings = std::unique_ptr<SharedRings, Unmapper>;
+using MappedRings = std::shared_ptr<SharedRings>;
 
 // A sealed memfd that holds empty rings.
 absl::StatusOr<UniqueFd> CreateRingFile();
 
-// Checks the seals first: a file that can shrink could raise SIGBUS.
 absl::StatusOr<MappedRings> MapRingFile(const UniqueFd& file);
 
 }  // namespace tensorpipe_like::shm

@@ -13,7 +13,7 @@
 #include <set>
 #include <utility>
 
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
 
 namespace tensorpipe_like::tcp {
 namespace {

@@ -9,8 +9,8 @@
 #include <cerrno>
 #include <utility>
 
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
-#include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::tcp {
 namespace {
@@ -39,7 +39,7 @@ class TcpConnection final : public Connection {
  public:
   TcpConnection(UniqueFd socket, std::string peer_address)
       : socket_(std::move(socket)),
-        traits_{.peer_address = std::move(peer_address)} {}
+        traits_{.peer_address = std::move(peer_address), .detachable = true} {}
   ~TcpConnection() override {
     watch_.reset();
     // Tells the peer even if a child of fork() holds the socket too.
@@ -81,6 +81,11 @@ class TcpConnection final : public Connection {
   bool PrepareToWait(bool to_write) override {
     if (to_write) watch_->AwaitWritable();
     return true;
+  }
+
+  absl::StatusOr<int> Detach() override {
+    watch_.reset();
+    return socket_.get();
   }
 
   std::string DescribeWait() const override {

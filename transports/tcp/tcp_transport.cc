@@ -5,8 +5,8 @@
 #include <cerrno>
 #include <utility>
 
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
-#include "tensorpipe_like/text.h"
 #include "transports/common/socket_acceptor.h"
 #include "transports/tcp/lookup.h"
 #include "transports/tcp/socket_address.h"
@@ -42,8 +42,8 @@ class TcpTransport final : public Transport {
   }
 
   std::vector<std::string> AddressesForPeers(
-      const std::string& address) const override {
-    return ReachableAddresses(address);
+      std::string_view address) const override {
+    return ReachableAddresses(std::string(address));
   }
 
   bool IsLocal(std::string_view address) const override {

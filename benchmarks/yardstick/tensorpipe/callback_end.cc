@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "tensorpipe_like/cause.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
 
 namespace programs {

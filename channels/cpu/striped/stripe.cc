@@ -5,11 +5,10 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include <algorithm>
 #include <array>
 #include <utility>
 
-#include "tensorpipe_like/out_of_memory.h"
+#include "tensorpipe_like/internal/out_of_memory.h"
 #include "tensorpipe_like/status_macros.h"
 
 namespace tensorpipe_like::channels {

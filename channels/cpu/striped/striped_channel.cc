@@ -16,6 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "channels/common/side_lane.h"
 #include "channels/cpu/striped/stripe.h"
+#include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
 
 namespace tensorpipe_like::channels {
@@ -79,7 +80,7 @@ class StripedLane final : public SideLane {
   }
 
  private:
-  enum Note : uint64_t { kCount = kFirstOwnNote, kTicket, kJoined };
+  enum Note : uint64_t { kCount = 2, kTicket = 3, kJoined = 4 };
 
   // A stripe until its thread runs.
   struct Joining {

@@ -1,7 +1,6 @@
 #include "channels/cpu/ucx/ucx_channel.h"
 
 #include <cstdlib>
-#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"

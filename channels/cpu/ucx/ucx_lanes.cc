@@ -1,8 +1,8 @@
 // The notes of a ucx lane, after those of SideLane:
 //
 //   Present   from the sender, at once
-//   Epoch     from either: a number, and this end's worker address if it has
-//   one Received  from the receiver: a transfer that it has whole
+//   Epoch     from either: a number, and this end's worker address, if any
+//   Received  from the receiver: a transfer that it has whole
 //
 // Each end makes a worker when it first has a transfer. To cancel one that the
 // worker has been given, it destroys the worker and begins a new epoch. The
@@ -68,7 +68,7 @@ class UcxLane final : public SideLane {
   }
 
  private:
-  enum Note : uint64_t { kPresent = kFirstOwnNote, kEpoch, kReceived };
+  enum Note : uint64_t { kPresent = 2, kEpoch = 3, kReceived = 4 };
 
   struct Job {
     Transfer transfer;
@@ -88,7 +88,7 @@ class UcxLane final : public SideLane {
   bool sends() const { return role_ == UcxRole::kSender; }
   bool HasTransfers() const override { return !jobs_.empty(); }
   uint64_t Progress() const override {
-    return epoch_.number + (mover_ == nullptr ? 0 : mover_->pieces_moved());
+    return earlier_pieces_ + (mover_ == nullptr ? 0 : mover_->pieces_moved());
   }
 
   absl::Status OnOwnNote(uint64_t kind, WireReader& in) override {
@@ -121,7 +121,10 @@ class UcxLane final : public SideLane {
       job = job->second.wanted || job->second.given ? std::next(job)
                                                     : Finish(job);
     }
-    if (mover_ != nullptr || jobs_.empty() || epoch_.failed) return;
+    if (mover_ != nullptr) return;
+    // Without a mover nothing would let go of a block that is freed.
+    if (jobs_.empty() || epoch_.failed)
+      return loop_.Dispose(std::move(memory_));
     const absl::Status status = StartMover();
     epoch_.failed = !status.ok();
     Suspect(status);
@@ -167,6 +170,7 @@ class UcxLane final : public SideLane {
 
   void OnMoverEnded(const absl::Status& error) {
     for (auto& [id, job] : jobs_) job.given = false;
+    earlier_pieces_ += mover_->pieces_moved();
     loop_.Dispose(std::move(mover_));
     if (std::exchange(epoch_.is_stale, false)) return;
     epoch_.failed = true;
@@ -179,13 +183,15 @@ class UcxLane final : public SideLane {
   }
 
   absl::Status StartMover() {
-    if (memory_ == nullptr) {
-      TPL_ASSIGN_OR_RETURN(Doorbell block_freed, Doorbell::Create());
+    if (news_watch_ == nullptr) {
       TPL_ASSIGN_OR_RETURN(news_, Doorbell::Create());
       TPL_ASSIGN_OR_RETURN(news_watch_, loop_.WatchFd(news_->fd(), [this] {
         news_->Clear();
         Continue();
       }));
+    }
+    if (memory_ == nullptr) {
+      TPL_ASSIGN_OR_RETURN(Doorbell block_freed, Doorbell::Create());
       memory_ = std::make_shared<UcxMemory>(library_, type_, device_, blocks_,
                                             std::move(block_freed));
     }
@@ -201,14 +207,15 @@ class UcxLane final : public SideLane {
   const std::shared_ptr<UcxLibrary> library_;
   const std::shared_ptr<DeviceType> type_;
   const Device device_;
-  const SharedBlocks blocks_;
+  const std::shared_ptr<SharedBlocks> blocks_;
 
   Jobs<Job> jobs_;
   Epoch epoch_;
+  uint64_t earlier_pieces_ = 0;  // Of the movers that have ended.
   bool named_transports_ = false;
   std::optional<Doorbell> news_;
   std::unique_ptr<FdWatch> news_watch_;
-  std::shared_ptr<UcxMemory> memory_;  // It outlives the movers.
+  std::shared_ptr<UcxMemory> memory_;  // A restarted mover takes it over.
   std::shared_ptr<UcxMover> mover_;
 };
 

@@ -142,12 +142,17 @@ absl::Status UcxLibrary::ToStatus(ucs_status_t status,
                                              ": ", ucs_status_string(status)));
 }
 
-UcxLibrary::Registration UcxLibrary::Register(void* data, size_t bytes) {
+UcxLibrary::Registration UcxLibrary::Register(Segment memory, Rights rights) {
   ucp_mem_map_params_t parameters = {};
   parameters.field_mask =
       UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
-  parameters.address = data;
-  parameters.length = bytes;
+  parameters.address = memory.data;
+  parameters.length = memory.size;
+  if (rights == Rights::kRead) {
+    parameters.field_mask |= UCP_MEM_MAP_PARAM_FIELD_PROT;
+    parameters.prot =
+        UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_REMOTE_READ;
+  }
   ucp_mem_h handle = nullptr;
   if (ucp_mem_map(context_, &parameters, &handle) != UCS_OK) return nullptr;
   return {handle, [self = shared_from_this()](ucp_mem_h each) mutable {
@@ -163,7 +168,8 @@ UcxLibrary::Registration UcxLibrary::Register(const SharedBlock& block) {
   std::weak_ptr<ucp_mem>& known = blocks_[{block.id, block.data}];
   Registration registration = known.lock();
   if (registration == nullptr) {
-    known = registration = Register(block.data, block.bytes);
+    known = registration =
+        Register({block.data, block.bytes}, Rights::kReadAndWrite);
   }
   return registration;
 }

@@ -34,9 +34,9 @@
   F(ucp_worker_arm)             \
   F(ucp_worker_create)          \
   F(ucp_worker_destroy)         \
-  F(ucp_worker_get_address)     \
   F(ucp_worker_get_efd)         \
   F(ucp_worker_progress)        \
+  F(ucp_worker_query)           \
   F(ucp_worker_release_address) \
   F(ucs_status_string)
 
@@ -61,9 +61,9 @@ class UcxLibrary : public std::enable_shared_from_this<UcxLibrary> {
 
   absl::Status ToStatus(ucs_status_t status, std::string_view call) const;
 
-  // Null if UCX refuses. It then registers the memory for each transfer, or
-  // copies it. Lanes share the registration of a block.
-  Registration Register(void* data, size_t bytes);
+  // Null if UCX refuses. Lanes share the registration of a block.
+  enum class Rights { kRead, kReadAndWrite };
+  Registration Register(Segment memory, Rights rights);
   Registration Register(const SharedBlock& block);
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses)

@@ -12,7 +12,7 @@ namespace tensorpipe_like::channels {
 
 UcxMemory::UcxMemory(std::shared_ptr<UcxLibrary> library,
                      std::shared_ptr<DeviceType> type, Device device,
-                     SharedBlocks blocks, Doorbell block_freed)
+                     std::shared_ptr<SharedBlocks> blocks, Doorbell block_freed)
     : library_(std::move(library)),
       type_(std::move(type)),
       device_(device),
@@ -34,23 +34,26 @@ absl::Status UcxMemory::WithDevice(
   return work();
 }
 
-bool UcxMemory::NeedsStage(Regions piece) const {
-  return piece.size() > 1 || piece[0].layout != nullptr ||
-         !(device_.is_cpu() || ucx_takes_gpu_);
-}
-
-absl::StatusOr<UcxBuffer> UcxMemory::BufferFor(Regions piece, size_t slot) {
-  if (!NeedsStage(piece)) {
-    return UcxBuffer{piece[0].segment(), ucx_takes_gpu_,
-                     RegistrationOf(piece[0])};
+absl::StatusOr<UcxBuffer> UcxMemory::BufferFor(Regions piece, size_t slot,
+                                               UcxRole role) {
+  if (auto registration = RegisterInPlace(piece, role)) {
+    return UcxBuffer{.memory = piece[0].segment(),
+                     .on_gpu = ucx_takes_gpu_,
+                     .registration = std::move(registration)};
   }
   if (stage_ == nullptr) {
-    constexpr size_t kBytes = UcxWorker::kSlots * kMostPieceBytes;
+    constexpr size_t kBytes = UcxWorker::kSlots * kMostUcxPieceBytes;
     TPL_ASSIGN_OR_RETURN(stage_, OpenStage(*type_, device_, kBytes));
-    stage_registration_ = library_->Register(stage_->data(), kBytes);
+    stage_registration_ = library_->Register({stage_->data(), kBytes},
+                                             UcxLibrary::Rights::kReadAndWrite);
+  }
+  if (stage_registration_ == nullptr) {
+    return absl::ResourceExhaustedError(
+        "UCX cannot register memory: is RLIMIT_MEMLOCK too low?");
   }
   return UcxBuffer{.memory = {SlotData(slot), RegionCursor(piece).left()},
-                   .registration = stage_registration_.get()};
+                   .is_staged = true,
+                   .registration = stage_registration_};
 }
 
 absl::Status UcxMemory::CopyStaged(RegionCursor::Way way, Regions piece,
@@ -65,28 +68,40 @@ absl::Status UcxMemory::CopyStaged(RegionCursor::Way way, Regions piece,
         stage_->queue->Enqueue({.to = packs ? Device::Cpu() : device_,
                                 .from = packs ? device_ : Device::Cpu(),
                                 .copies = copies}));
-    TPL_RETURN_IF_ERROR(fence->Await());
+    TPL_RETURN_IF_ERROR(fence->Wait());
     place += BytesCopied(copies);
   }
   return absl::OkStatus();
 }
 
-ucp_mem_h UcxMemory::RegistrationOf(const Region& region) {
-  const SharedBlock block = blocks_.Find(device_, region);
-  if (block.id == 0) return nullptr;
+UcxLibrary::Registration UcxMemory::RegisterInPlace(Regions piece,
+                                                    UcxRole role) {
+  const Region& region = piece[0];
+  if (piece.size() > 1 || region.layout != nullptr ||
+      !(device_.is_cpu() || ucx_takes_gpu_)) {
+    return nullptr;
+  }
+  const SharedBlock block = blocks_->Find(device_, region);
+  if (block.id == 0) {
+    if (region.size < kLeastLoneUcxPieceBytes) return nullptr;
+    return library_->Register(region.segment(),
+                              role == UcxRole::kSender
+                                  ? UcxLibrary::Rights::kRead
+                                  : UcxLibrary::Rights::kReadAndWrite);
+  }
   const auto [entry, is_new] =
       registered_.try_emplace(block.id, block, nullptr);
   if (is_new) {
-    blocks_.RingWhenFreed(block, block_freed_.shared_fd());
+    blocks_->RingWhenFreed(block, block_freed_.shared_fd());
     entry->second.second = library_->Register(block);
   }
-  return entry->second.second.get();
+  return entry->second.second;
 }
 
 void UcxMemory::ForgetFreedBlocks() {
   if (!block_freed_.Clear()) return;
   std::erase_if(registered_, [this](const auto& entry) {
-    return !blocks_.Holds(entry.second.first);
+    return !blocks_->Holds(entry.second.first);
   });
 }
 

@@ -11,9 +11,10 @@
 #include "absl/status/statusor.h"
 #include "channels/common/doorbell.h"
 #include "channels/cpu/ucx/ucx_library.h"
+#include "channels/cpu/ucx/ucx_pieces.h"
 #include "channels/cpu/ucx/ucx_worker.h"
+#include "tensorpipe_like/internal/stage.h"
 #include "tensorpipe_like/region.h"
-#include "tensorpipe_like/stage.h"
 
 namespace tensorpipe_like::channels {
 
@@ -21,21 +22,18 @@ namespace tensorpipe_like::channels {
 // otherwise in a stage. For one thread at a time, off the loop: it may block.
 class UcxMemory {
  public:
-  static constexpr size_t kMostPieceBytes = size_t{1} << 20;
-
   UcxMemory(std::shared_ptr<UcxLibrary> library,
             std::shared_ptr<DeviceType> type, Device device,
-            SharedBlocks blocks, Doorbell block_freed);
+            std::shared_ptr<SharedBlocks> blocks, Doorbell block_freed);
 
   const UcxLibrary& library() const { return *library_; }
 
   // Calls `work` with the GPU current, if UCX is to touch its memory.
   absl::Status WithDevice(absl::FunctionRef<absl::Status()> work) const;
 
-  bool NeedsStage(Regions piece) const;
-  absl::StatusOr<UcxBuffer> BufferFor(Regions piece, size_t slot);
+  absl::StatusOr<UcxBuffer> BufferFor(Regions piece, size_t slot, UcxRole role);
 
-  // Copies between a piece that needs the stage and its slot there.
+  // Copies between a piece that is staged and its slot there.
   absl::Status CopyStaged(RegionCursor::Way way, Regions piece, size_t slot);
 
   // Readable when a block that it keeps registered has been freed.
@@ -43,16 +41,17 @@ class UcxMemory {
   void ForgetFreedBlocks();
 
  private:
-  ucp_mem_h RegistrationOf(const Region& region);
+  // Null if the piece had better be staged.
+  UcxLibrary::Registration RegisterInPlace(Regions piece, UcxRole role);
   char* SlotData(size_t slot) const {
-    return stage_->data() + slot * kMostPieceBytes;
+    return stage_->data() + slot * kMostUcxPieceBytes;
   }
 
   const std::shared_ptr<UcxLibrary> library_;
   const std::shared_ptr<DeviceType> type_;
   const Device device_;
   const bool ucx_takes_gpu_;
-  const SharedBlocks blocks_;
+  const std::shared_ptr<SharedBlocks> blocks_;
   const Doorbell block_freed_;
 
   std::shared_ptr<Stage> stage_;

@@ -4,16 +4,10 @@
 
 #include <utility>
 
-#include "tensorpipe_like/out_of_memory.h"
+#include "tensorpipe_like/internal/out_of_memory.h"
 #include "tensorpipe_like/status_macros.h"
 
 namespace tensorpipe_like::channels {
-namespace {
-
-// Less than this is cheaper to copy than to send and register by itself.
-constexpr size_t kLeastLonePieceBytes = size_t{64} << 10;
-
-}  // namespace
 
 UcxMover::UcxMover(UcxRole role, std::shared_ptr<UcxMemory> memory,
                    Doorbell news, Doorbell wake)
@@ -127,12 +121,13 @@ absl::StatusOr<bool> UcxMover::IssueOne(UcxWorker& worker) {
   CutPiece(pieces_[slot]);
   const Regions regions = pieces_[slot].regions;
   TPL_ASSIGN_OR_RETURN(const UcxBuffer buffer,
-                       memory_->BufferFor(regions, slot));
+                       memory_->BufferFor(regions, slot, role_));
+  pieces_[slot].is_staged = buffer.is_staged;
   if (role_ == UcxRole::kReceiver) {
     TPL_RETURN_IF_ERROR(worker.Receive(slot, next_tag_++, buffer));
     return true;
   }
-  if (memory_->NeedsStage(regions)) {
+  if (buffer.is_staged) {
     TPL_RETURN_IF_ERROR(
         memory_->CopyStaged(RegionCursor::Way::kPack, regions, slot));
   }
@@ -144,18 +139,9 @@ void UcxMover::CutPiece(Piece& piece) {
   const Transfer& transfer = transfers_.front();
   if (uncut_.done()) {
     uncut_ = RegionCursor(transfer.regions);
-    next_tag_ = transfer.id << 32;
+    next_tag_ = FirstUcxTag(transfer.id);
   }
-  size_t room = UcxMemory::kMostPieceBytes;
-  piece.regions.assign(1, uncut_.Next(room));
-  room -= piece.regions[0].size;
-  const bool gathers = piece.regions[0].size < kLeastLonePieceBytes;
-  while (gathers && !uncut_.done()) {
-    const size_t size = RegionCursor(uncut_).Next().size;
-    if (size >= kLeastLonePieceBytes || size > room) break;
-    piece.regions.push_back(uncut_.Next());
-    room -= size;
-  }
+  CutUcxPiece(uncut_, piece.regions);
   piece.ends_transfer = uncut_.done() ? transfer.id : 0;
   if (uncut_.done()) transfers_.pop_front();
 }
@@ -166,7 +152,7 @@ absl::StatusOr<bool> UcxMover::RetireOne(UcxWorker& worker) {
   TPL_ASSIGN_OR_RETURN(const bool has_ended, worker.Test(slot));
   if (!has_ended) return false;
   const Piece& piece = pieces_[slot];
-  if (role_ == UcxRole::kReceiver && memory_->NeedsStage(piece.regions)) {
+  if (role_ == UcxRole::kReceiver && piece.is_staged) {
     TPL_RETURN_IF_ERROR(
         memory_->CopyStaged(RegionCursor::Way::kUnpack, piece.regions, slot));
   }

@@ -23,11 +23,6 @@ namespace tensorpipe_like::channels {
 // A thread with a UCX worker, which moves transfers in order until it is
 // stopped or fails. UCX's calls may block, so none is made on the loop.
 //
-// A transfer goes in pieces, each a tagged message: up to 1 MiB of one tensor,
-// or a run of small tensors. They depend on the sizes alone, so the two ends
-// agree without knowing each other's strides. The tag is the transfer's id,
-// and then 32 bits that count its pieces.
-//
 // The public methods are for the loop.
 class UcxMover {
  public:
@@ -63,6 +58,7 @@ class UcxMover {
  private:
   struct Piece {
     std::vector<Region> regions;
+    bool is_staged = false;
     uint64_t ends_transfer = 0;  // Its id, if this is its last piece.
   };
 

@@ -73,15 +73,19 @@ absl::StatusOr<std::string> UcxWorker::Open() {
   worker_ = worker;
   TPL_RETURN_IF_ERROR(ucx_.ToStatus(ucx_.ucp_worker_get_efd(worker_, &fd_),
                                     "ucp_worker_get_efd"));
-  ucp_address_t* address = nullptr;
-  size_t size = 0;
+  // With UCX's ways for one host, a peer's process would write to a target
+  // itself, and destroying this worker could not stop it.
+  ucp_worker_attr_t own = {};
+  own.field_mask =
+      UCP_WORKER_ATTR_FIELD_ADDRESS | UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS;
+  own.address_flags = UCP_WORKER_ADDRESS_FLAG_NET_ONLY;
   TPL_RETURN_IF_ERROR(
-      ucx_.ToStatus(ucx_.ucp_worker_get_address(worker_, &address, &size),
-                    "ucp_worker_get_address"));
+      ucx_.ToStatus(ucx_.ucp_worker_query(worker_, &own), "ucp_worker_query"));
   const absl::Cleanup release = [&] {
-    ucx_.ucp_worker_release_address(worker_, address);
+    ucx_.ucp_worker_release_address(worker_, own.address);
   };
-  return std::string(reinterpret_cast<const char*>(address), size);
+  return std::string(reinterpret_cast<const char*>(own.address),
+                     own.address_length);
 }
 
 absl::Status UcxWorker::Connect(const std::string& address) {
@@ -110,17 +114,15 @@ ucp_request_param_t UcxWorker::ParametersFor(const UcxBuffer& buffer) {
     parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMORY_TYPE;
     parameters.memory_type = UCS_MEMORY_TYPE_HOST;
   }
-  if (buffer.registration != nullptr) {
-    parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
-    parameters.memh = buffer.registration;
-  }
+  parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+  parameters.memh = buffer.registration.get();
   return parameters;
 }
 
 absl::Status UcxWorker::Send(size_t slot, uint64_t tag,
                              const UcxBuffer& buffer) {
   const ucp_request_param_t parameters = ParametersFor(buffer);
-  slots_[slot] = {};
+  slots_[slot] = {.registration = buffer.registration};
   return Keep(slots_[slot],
               ucx_.ucp_tag_send_nbx(endpoint_, buffer.memory.data,
                                     buffer.memory.size, tag, &parameters),
@@ -129,7 +131,9 @@ absl::Status UcxWorker::Send(size_t slot, uint64_t tag,
 
 absl::Status UcxWorker::Receive(size_t slot, uint64_t tag,
                                 const UcxBuffer& buffer) {
-  slots_[slot] = {.is_receive = true, .size = buffer.memory.size};
+  slots_[slot] = {.is_receive = true,
+                  .size = buffer.memory.size,
+                  .registration = buffer.registration};
   ucp_request_param_t parameters = ParametersFor(buffer);
   // The callback must run, since only it learns the length.
   parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_CALLBACK |
@@ -159,10 +163,14 @@ absl::Status UcxWorker::Keep(Slot& slot, ucs_status_ptr_t request,
 
 absl::StatusOr<bool> UcxWorker::Test(size_t slot) {
   Slot& own = slots_[slot];
-  if (own.request == nullptr) return true;
-  const ucs_status_t status = ucx_.ucp_request_check_status(own.request);
+  const ucs_status_t status = own.request == nullptr
+                                  ? UCS_OK
+                                  : ucx_.ucp_request_check_status(own.request);
   if (status == UCS_INPROGRESS) return false;
-  ucx_.ucp_request_free(std::exchange(own.request, nullptr));
+  if (own.request != nullptr) {
+    ucx_.ucp_request_free(std::exchange(own.request, nullptr));
+  }
+  own.registration.reset();
   TPL_RETURN_IF_ERROR(
       ucx_.ToStatus(status, own.is_receive ? "a receive" : "a send"));
   if (own.is_short) return absl::DataLossError("the peer sent a short piece");

@@ -12,10 +12,13 @@
 
 namespace tensorpipe_like::channels {
 
+// It is always registered. UCX could do that itself, but with its memory hooks
+// off, some releases then crash when the endpoint fails or is closed by force.
 struct UcxBuffer {
   Segment memory;
   bool on_gpu = false;
-  ucp_mem_h registration = nullptr;  // If there is one.
+  bool is_staged = false;
+  UcxLibrary::Registration registration = {};
 };
 
 // A UCP worker with one endpoint, and a few numbered slots for requests. For
@@ -62,6 +65,7 @@ class UcxWorker {
     bool is_receive = false;
     bool is_short = false;  // The peer sent less than it should have.
     size_t size = 0;
+    UcxLibrary::Registration registration = {};
   };
 
   static ucp_request_param_t ParametersFor(const UcxBuffer& buffer);

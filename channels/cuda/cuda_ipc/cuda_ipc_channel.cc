@@ -1,14 +1,14 @@
 #include "channels/cuda/cuda_ipc/cuda_ipc_channel.h"
 
 #include <algorithm>
-#include <cstring>
 #include <string>
 #include <utility>
 
 #include "channels/common/gpu_route.h"
 #include "channels/common/slot_lanes.h"
+#include "tensorpipe_like/internal/spare_fds.h"
+#include "tensorpipe_like/internal/token.h"
 #include "tensorpipe_like/status_macros.h"
-#include "tensorpipe_like/text.h"
 
 namespace tensorpipe_like::channels {
 namespace {
@@ -21,12 +21,11 @@ constexpr SlotRing kIpcRing = {.slots = 4, .slot_bytes = size_t{8} << 20};
 constexpr size_t kMaxMappedBytes = size_t{512} << 20;
 
 // The sender leaves a token in the ring, and the receiver must read it there.
-constexpr size_t kTokenBytes = 32;
 
 // For helper threads only.
 absl::Status CopyAndWait(CopyQueue& queue, Device to, Device from, Copy copy) {
   TPL_ASSIGN_OR_RETURN(const auto fence, queue.Enqueue({to, from, {copy}}));
-  return fence->Await();
+  return fence->Wait();
 }
 
 // The driver's own error would not name a lack of descriptors. It may take one

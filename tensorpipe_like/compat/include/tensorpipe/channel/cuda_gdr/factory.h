@@ -11,7 +11,8 @@
 
 namespace tensorpipe::channel::cuda_gdr {
 
-// GPU to GPU over InfiniBand. It is never viable.
+// GPU to GPU through UCX, which chooses the NICs by itself. It is viable where
+// both transport::ibv and CUDA are.
 TENSORPIPE_EXPORT std::shared_ptr<Context> create(
     optional<std::vector<std::string>> nic_of_each_gpu = nullopt);
 

@@ -10,8 +10,8 @@
 
 namespace tensorpipe::channel::mpt {
 
-// CPU to CPU over several connections. It is never viable, and keeps neither
-// argument.
+// CPU to CPU over several connections. They go to the pipe's own listener, so
+// it keeps neither argument.
 TENSORPIPE_EXPORT std::shared_ptr<Context> create(
     std::vector<std::shared_ptr<transport::Context>> contexts,
     std::vector<std::shared_ptr<transport::Listener>> listeners);

@@ -8,7 +8,8 @@
 
 namespace tensorpipe::transport::ibv {
 
-// InfiniBand. It is never viable.
+// TCP for control, and UCX for the bulk bytes. It is viable if UCX loads, and
+// there is an RDMA device or TPL_UCX is on.
 TENSORPIPE_EXPORT std::shared_ptr<Context> create();
 
 }  // namespace tensorpipe::transport::ibv

@@ -1,5 +1,5 @@
-#ifndef TENSORPIPE_LIKE_PEER_LIMITS_H_
-#define TENSORPIPE_LIKE_PEER_LIMITS_H_
+#ifndef TENSORPIPE_LIKE_LIMITS_H_
+#define TENSORPIPE_LIKE_LIMITS_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -31,7 +31,7 @@ struct Limits {
   size_t pending_handshakes = 4096;
 
   // How long a listener gives each of them, and never more than peer_timeout.
-  absl::Duration handshake_time = absl::Seconds(30);
+  absl::Duration handshake_timeout = absl::Seconds(30);
 
   // While this many pipes wait for a listener's Accept(), connects are refused.
   size_t unaccepted_pipes = 16384;
@@ -40,10 +40,11 @@ struct Limits {
   // pipe over TCP, or wait there, without having been fetched. A receive that
   // is posted in advance allows that, and so does a link whose round trip is
   // over 1 ms. It is exceeded by one message at most, and sends wait for it.
-  // With zero, each such message waits for its receive.
+  // With zero, each such message waits for its receive. An IncomingMessage
+  // that the program holds no longer counts, although it may hold such data.
   size_t ahead_bytes = size_t{16} << 20;
 };
 
 }  // namespace tensorpipe_like
 
-#endif  // TENSORPIPE_LIKE_PEER_LIMITS_H_
+#endif  // TENSORPIPE_LIKE_LIMITS_H_

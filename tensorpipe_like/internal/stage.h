@@ -1,5 +1,5 @@
-#ifndef TENSORPIPE_LIKE_STAGE_H_
-#define TENSORPIPE_LIKE_STAGE_H_
+#ifndef TENSORPIPE_LIKE_INTERNAL_STAGE_H_
+#define TENSORPIPE_LIKE_INTERNAL_STAGE_H_
 
 #include <cstddef>
 #include <memory>
@@ -8,9 +8,9 @@
 #include "tensorpipe_like/device_type.h"
 #include "tensorpipe_like/status_macros.h"
 
-namespace tensorpipe_like {
+namespace tensorpipe_like::inline internal {
 
-// For back ends: a buffer that tensors pass through, and the queue that copies
+// A buffer that tensors pass through, and the queue that copies
 // them in or out. Making and destroying one may block.
 struct Stage {
   char* data() const { return static_cast<char*>(memory.get()); }
@@ -29,6 +29,6 @@ inline absl::StatusOr<std::shared_ptr<Stage>> OpenStage(DeviceType& type,
   return stage;
 }
 
-}  // namespace tensorpipe_like
+}  // namespace tensorpipe_like::inline internal
 
-#endif  // TENSORPIPE_LIKE_STAGE_H_
+#endif  // TENSORPIPE_LIKE_INTERNAL_STAGE_H_

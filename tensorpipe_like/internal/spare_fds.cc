@@ -1,13 +1,14 @@
-#include "tensorpipe_like/unique_fd.h"
+#include "tensorpipe_like/internal/spare_fds.h"
 
 #include <sys/eventfd.h>
 
 #include <cerrno>
 #include <vector>
 
-#include "tensorpipe_like/text.h"
+#include "tensorpipe_like/errors.h"
+#include "tensorpipe_like/unique_fd.h"
 
-namespace tensorpipe_like {
+namespace tensorpipe_like::inline internal {
 
 absl::Status CheckSpareFds(int count, std::string_view what) {
   std::vector<UniqueFd> spares(count);
@@ -18,4 +19,4 @@ absl::Status CheckSpareFds(int count, std::string_view what) {
   return absl::OkStatus();
 }
 
-}  // namespace tensorpipe_like
+}  // namespace tensorpipe_like::inline internal

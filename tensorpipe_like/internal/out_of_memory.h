@@ -1,17 +1,16 @@
-// For the library and its back ends: turns std::bad_alloc into an error. The
-// templates are hidden, or a shared library would export its own instances.
-#ifndef TENSORPIPE_LIKE_OUT_OF_MEMORY_H_
-#define TENSORPIPE_LIKE_OUT_OF_MEMORY_H_
+// Turns std::bad_alloc into an error.
+#ifndef TENSORPIPE_LIKE_INTERNAL_OUT_OF_MEMORY_H_
+#define TENSORPIPE_LIKE_INTERNAL_OUT_OF_MEMORY_H_
 
 #include <new>
 
 #include "absl/status/status.h"
 
-namespace tensorpipe_like {
+namespace tensorpipe_like::inline internal {
 
 // Calls `function`, and says whether it got to its end.
 template <typename Function>
-[[gnu::visibility("hidden")]] bool HadMemoryFor(Function&& function) {
+bool HadMemoryFor(Function&& function) {
   try {
     function();
     return true;
@@ -33,8 +32,7 @@ inline absl::Status OutOfMemoryError() {
 
 // The Status or StatusOr that `function` returns, or else OutOfMemoryError().
 template <typename Function>
-[[gnu::visibility("hidden")]] auto CatchOutOfMemory(Function&& function)
-    -> decltype(function()) {
+auto CatchOutOfMemory(Function&& function) -> decltype(function()) {
   try {
     return function();
   } catch (const std::bad_alloc&) {
@@ -42,6 +40,6 @@ template <typename Function>
   }
 }
 
-}  // namespace tensorpipe_like
+}  // namespace tensorpipe_like::inline internal
 
-#endif  // TENSORPIPE_LIKE_OUT_OF_MEMORY_H_
+#endif  // TENSORPIPE_LIKE_INTERNAL_OUT_OF_MEMORY_H_

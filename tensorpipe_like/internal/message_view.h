@@ -1,0 +1,17 @@
+#ifndef TENSORPIPE_LIKE_INTERNAL_MESSAGE_VIEW_H_
+#define TENSORPIPE_LIKE_INTERNAL_MESSAGE_VIEW_H_
+
+#include <string_view>
+
+#include "absl/status/status.h"
+
+namespace tensorpipe_like::inline internal {
+
+// MessageOf() without its allocation.
+inline std::string_view MessageView(const absl::Status& status) {
+  return {status.message().data(), status.message().size()};
+}
+
+}  // namespace tensorpipe_like::inline internal
+
+#endif  // TENSORPIPE_LIKE_INTERNAL_MESSAGE_VIEW_H_

@@ -1,0 +1,16 @@
+#ifndef TENSORPIPE_LIKE_INTERNAL_SPARE_FDS_H_
+#define TENSORPIPE_LIKE_INTERNAL_SPARE_FDS_H_
+
+#include <string_view>
+
+#include "absl/status/status.h"
+
+namespace tensorpipe_like::inline internal {
+
+// An error that begins with `what`, unless `count` more descriptors can be had.
+// For calls of other libraries that would fail obscurely, or abort.
+absl::Status CheckSpareFds(int count, std::string_view what);
+
+}  // namespace tensorpipe_like::inline internal
+
+#endif  // TENSORPIPE_LIKE_INTERNAL_SPARE_FDS_H_

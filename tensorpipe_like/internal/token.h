@@ -1,0 +1,18 @@
+#ifndef TENSORPIPE_LIKE_INTERNAL_TOKEN_H_
+#define TENSORPIPE_LIKE_INTERNAL_TOKEN_H_
+
+#include <cstddef>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace tensorpipe_like::inline internal {
+
+inline constexpr size_t kTokenBytes = 32;
+
+// 128 unguessable bits, in hexadecimal.
+absl::StatusOr<std::string> RandomToken();
+
+}  // namespace tensorpipe_like::inline internal
+
+#endif  // TENSORPIPE_LIKE_INTERNAL_TOKEN_H_
