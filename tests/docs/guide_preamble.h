@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/tensorpipe_like.h"
 
 namespace tpl = tensorpipe_like;
