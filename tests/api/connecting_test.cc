@@ -287,7 +287,8 @@ TEST(Connect, WhereNobodyListensIsUnavailable) {
 
 TEST(Connect, WaitsForALateListener) {
   const Link link;
-  for (const std::string& url : {RawSocket::Bound().url(), PrivateShmUrl()}) {
+  const RawSocket port = RawSocket::Reserved();
+  for (const std::string& url : {port.url(), PrivateShmUrl()}) {
     const Operation connect =
         link.client_context.AsyncConnect(url, {.wait_for_listener = true}, {});
     EXPECT_FALSE(connect.WaitFor(kBriefly));

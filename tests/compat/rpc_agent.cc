@@ -128,8 +128,11 @@ void RpcAgent::WritePacket(const std::shared_ptr<tp::Pipe>& pipe, Packet packet,
     message.tensors.push_back(
         {tp::CpuBuffer{tensor.data()}, tensor.size(), Cpu(), ""});
   }
-  pipe->write(std::move(message), [held, pipe, done = std::move(done)](
-                                      const tp::Error& error) { done(error); });
+  pipe->write(std::move(message), [this, held, pipe, done = std::move(done)](
+                                      const tp::Error& error) {
+    if (error) failed_writes_.push_back(held);
+    done(error);
+  });
 }
 
 void RpcAgent::ReadPacket(const std::shared_ptr<tp::Pipe>& pipe,

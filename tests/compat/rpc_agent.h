@@ -84,8 +84,8 @@ class RpcAgent {
     std::map<uint64_t, std::promise<RpcResult>> pending;
   };
 
-  static void WritePacket(const std::shared_ptr<tp::Pipe>& pipe, Packet packet,
-                          std::function<void(const tp::Error&)> done);
+  void WritePacket(const std::shared_ptr<tp::Pipe>& pipe, Packet packet,
+                   std::function<void(const tp::Error&)> done);
   static void ReadPacket(const std::shared_ptr<tp::Pipe>& pipe, OnPacket done);
 
   void AcceptNext();
@@ -95,6 +95,11 @@ class RpcAgent {
   void NoteError(const tp::Error& error);
 
   const Handler handler_;
+
+  // Over TensorPipe's cma a peer may still read the buffers of a write that has
+  // failed, and deliver what it finds. Only callbacks touch this.
+  std::vector<std::shared_ptr<Packet>> failed_writes_;
+
   ThreadPool pool_{4};
   tp::Context context_;
   std::shared_ptr<tp::Listener> listener_;

@@ -32,6 +32,15 @@ class RawSocket {
     return raw;
   }
 
+  // Likewise, but a listener can take it. No other program is given it.
+  static RawSocket Reserved() {
+    RawSocket raw = Bound();
+    const int on = 1;
+    EXPECT_EQ(setsockopt(raw.fd(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on),
+              0);
+    return raw;
+  }
+
   static RawSocket ConnectedTo(const Listener& listener) {
     return ConnectedTo(listener.url());
   }
