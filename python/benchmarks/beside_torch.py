@@ -153,11 +153,11 @@ class Pair:
             process.join(PATIENCE)
 
 
-def measure(pairs: dict[str, Pair], case: str, rounds: int) -> Iterator[str]:
+def measure(pairs: dict[str, Pair], case: str, repeats: int) -> Iterator[str]:
     """Gives the cells of a row. The first round warms up, and counts for memory."""
     seconds, memory = defaultdict(list), defaultdict(list)
     names = list(pairs)
-    for turn in range(rounds + 1):
+    for turn in range(repeats + 1):
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
             took, extra = pairs[name].take_turn(case, float(turn))
             seconds[name].append(took)
@@ -173,11 +173,11 @@ def measure(pairs: dict[str, Pair], case: str, rounds: int) -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     arguments = parser.parse_args()
-    if arguments.rounds < 1:
-        parser.error("--rounds must be at least 1")
+    if arguments.repeats < 1:
+        parser.error("--repeats must be at least 1")
 
     print(
         f"PyTorch {torch.__version__}. Median microseconds (+ the receiver's extra MiB)"
@@ -188,7 +188,10 @@ def main() -> None:
         pairs = {name: Pair(name, stack) for name in CONTENDERS}
         for case in arguments.cases:
             print(
-                "|", " | ".join(measure(pairs, case, arguments.rounds)), "|", flush=True
+                "|",
+                " | ".join(measure(pairs, case, arguments.repeats)),
+                "|",
+                flush=True,
             )
         for pair in pairs.values():
             pair.finish()

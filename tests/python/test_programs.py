@@ -53,7 +53,7 @@ def test_pipeline_parallel():
 
 @needs("torch")
 def test_the_comparison_gives_a_row():
-    output = run_program("benchmarks/beside_torch.py", "--rounds=1", "--cases=64B")
+    output = run_program("benchmarks/beside_torch.py", "--repeats=1", "--cases=64B")
     assert re.search(r"^\| 64B( \| [\d,.]+ \(\+-?\d+\)){4} \| [\d.]+ ", output, re.M)
 
 
