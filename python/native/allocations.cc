@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "python/native/errors.h"
+#include "python/native/owned_tensor.h"
 #include "python/native/values.h"
 #include "tensorpipe_like/layout.h"
 
@@ -58,7 +59,7 @@ std::shared_ptr<void> Allocations::Allocate(const TensorDescriptor& tensor,
       allocator_(ToStr(tensor.name), ToTuple(tensor.shape),
                  ToStr(tensor.dtype.ToString()), ToStr(device.ToString()));
   TensorView view;
-  Loan loan(array, {.stream = stream, .in_background = true}, view);
+  Loan loan(array, stream, view);
   CheckAllocation(view, tensor, device);
   // The loan is the owner.
   std::shared_ptr<void> memory(view.data, [](void* /*data*/) {});
@@ -70,10 +71,15 @@ nb::object Allocations::ArrayOf(const Tensor& tensor) {
   std::shared_ptr<void> memory = tensor.owner;
   // The library does not ask for empty tensors.
   if (!given_.contains(memory)) {
-    memory = Allocate({.name = tensor.name,
-                       .dtype = tensor.view.dtype,
-                       .shape = tensor.view.shape},
-                      tensor.view.device, tensor.view.stream);
+    try {
+      memory = Allocate({.name = tensor.name,
+                         .dtype = tensor.view.dtype,
+                         .shape = tensor.view.shape},
+                        tensor.view.device, tensor.view.stream);
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_Exception)) throw;
+      return nb::cast(OwnedTensor{tensor.view, tensor.owner});
+    }
   }
   return given_.at(memory).array;
 }
@@ -82,6 +88,12 @@ void Allocations::Rethrow() const {
   if (!error_.is_valid()) return;
   PyErr_SetObject(error_.type().ptr(), error_.ptr());
   throw nb::python_error();
+}
+
+int Allocations::Traverse(visitproc visit, void* arg) const {
+  Py_VISIT(allocator_.ptr());
+  Py_VISIT(error_.ptr());
+  return 0;
 }
 
 bool Allocations::OnThisThread() { return inside_allocator; }

@@ -21,11 +21,17 @@ class Allocations {
   // For ReceiveOptions. It takes the GIL itself.
   Allocator AsAllocator();
 
-  // The array of a received tensor.
+  // The array of a received tensor. For an empty one the allocator is asked
+  // only now, when the message has been taken, so if it fails a Tensor stands
+  // in.
   nb::object ArrayOf(const Tensor& tensor);
 
   // Throws what the allocator raised, if it did.
   void Rethrow() const;
+
+  // For the cycle collector, as tp_traverse. The arrays are left out, since
+  // their loans hide further references to them.
+  int Traverse(visitproc visit, void* arg) const;
 
   // Whether this thread is inside an allocator, where no call may block.
   static bool OnThisThread();

@@ -19,6 +19,8 @@ namespace {
 // By the values of LogLevel.
 constexpr std::array kLogLevels = {"debug", "info", "warning", "off"};
 
+thread_local bool inside_log_sink = false;
+
 template <typename Field, typename Reader>
 void ReadOption(const nb::dict& options, const char* name, Reader read,
                 Field& field) {
@@ -49,6 +51,12 @@ Progress ReadProgress(nb::handle value, const char* name) {
              : Progress::kManual;
 }
 
+Ucx ReadUcx(nb::handle value, const char* name) {
+  constexpr std::array kValues = {Ucx::kOff, Ucx::kOn, Ucx::kUnencrypted};
+  return kValues[ReadChoice(value, name,
+                            std::array{"off", "on", "unencrypted"})];
+}
+
 Credentials ReadCredentials(nb::handle value, const char* /*name*/) {
   return nb::cast<Credentials>(value);
 }
@@ -57,6 +65,7 @@ Credentials ReadCredentials(nb::handle value, const char* /*name*/) {
 // and with its lock.
 LogSink ReadLogSink(nb::handle value, const char* name) {
   return [key = ReadCount(value, name)](const LogRecord& record) {
+    inside_log_sink = true;
     RunInPython([&] {
       try {
         nb::module_::import_("tensorpipe_like._process")
@@ -66,6 +75,7 @@ LogSink ReadLogSink(nb::handle value, const char* name) {
         error.discard_as_unraisable("a log sink");
       }
     });
+    inside_log_sink = false;
   };
 }
 
@@ -81,6 +91,8 @@ ContextHandle CreateContext(const nb::dict& given) {
   ReadOption(given, "log_level", ReadLogLevel, options.log_level);
   ReadOption(given, "log_sink", ReadLogSink, options.log_sink);
   ReadOption(given, "credentials", ReadCredentials, options.credentials);
+  ReadOption(given, "stripes", ReadCount, options.stripes);
+  ReadOption(given, "ucx", ReadUcx, options.ucx);
   Limits& limits = options.limits;
   ReadOption(given, "descriptor_bytes", ReadCount, limits.descriptor_bytes);
   ReadOption(given, "tensors", ReadCount, limits.tensors);
@@ -88,9 +100,11 @@ ContextHandle CreateContext(const nb::dict& given) {
   ReadOption(given, "pending_handshakes", ReadCount, limits.pending_handshakes);
   ReadOption(given, "handshake_timeout", ReadSeconds, limits.handshake_timeout);
   ReadOption(given, "unaccepted_pipes", ReadCount, limits.unaccepted_pipes);
+  ReadOption(given, "ahead_bytes", ReadCount, limits.ahead_bytes);
 
   auto shared = std::make_shared<SharedContext>();
   shared->context = Check(WithoutGil([&] { return Context::Create(options); }));
+  shared->open = true;
   shared->manual = options.progress == Progress::kManual;
   shared->spin = options.spin;
   shared->linger = options.linger;
@@ -104,6 +118,8 @@ Options ReadPeerOptions(const nb::dict& given) {
   Options options;
   ReadOption(given, "require", ReadStrs, options.paths.require);
   ReadOption(given, "forbid", ReadStrs, options.paths.forbid);
+  ReadOption(given, "allow_unencrypted", ReadStrs,
+             options.paths.allow_unencrypted);
   ReadOption(given, "credentials", ReadCredentials, options.credentials);
   ReadOption(given, "allowed_peers", ReadStrs, options.allowed_peers);
   return options;
@@ -146,7 +162,7 @@ nb::object Accept(const ListenerHandle& self, const Mailbox* mailbox,
 
 OwnedTensor Empty(const ContextHandle& self, nb::handle shape, nb::handle dtype,
                   nb::handle device) {
-  const Device place = ReadDevice(device).value_or(Device::Cpu());
+  const Device place = ReadDevice(device, "device").value_or(Device::Cpu());
   const DType type = ReadDType(dtype);
   Dims sizes;
   for (const nb::handle size : shape) {
@@ -172,11 +188,17 @@ int Poll(const ContextHandle& self, nb::handle timeout) {
 // this one answers signals.
 void CloseContext(const ContextHandle& self, nb::handle timeout) {
   CheckMayBlock();
-  std::packaged_task<absl::Status(std::stop_token)> close(
-      [&self,
-       patience = ReadSeconds(timeout, "timeout")](std::stop_token stop) {
-        return self.shared->context.Close({patience, std::move(stop)});
-      });
+  const absl::Duration patience = ReadSeconds(timeout, "timeout");
+  self.shared->open = false;
+  const auto close_it = [&self, patience](std::stop_token stop) {
+    return self.shared->context.Close({patience, std::move(stop)});
+  };
+  if (inside_log_sink) {
+    // On any other thread the close would wait for this sink to return.
+    Check(WithoutGil([&] { return close_it({}); }));
+    return;
+  }
+  std::packaged_task<absl::Status(std::stop_token)> close(close_it);
   std::future<absl::Status> closed = close.get_future();
   std::jthread closer(std::move(close));
   const absl::Cleanup stop_and_join = [&closer] {
@@ -232,6 +254,19 @@ void BindCredentials(nb::module_& module) {
 }
 
 }  // namespace
+
+SharedContext::~SharedContext() {
+  if (!open) {
+    WithoutGil([this] { context = Context(); });
+    return;
+  }
+  // The last reference can go on any thread, and a destructor cannot answer
+  // signals.
+  RunInBackground(
+      [dropped = std::move(context), patience = linger](std::stop_token stop) {
+        dropped.Close({patience, std::move(stop)}).IgnoreError();
+      });
+}
 
 void BindContext(nb::module_& module) {
   BindCredentials(module);

@@ -13,13 +13,11 @@ namespace tensorpipe_like::python {
 
 // A context lives as long as any of its listeners, pipes and calls.
 struct SharedContext {
-  // Closing may wait, and for an allocator or a log sink too.
-  ~SharedContext() {
-    const GilRelease release;
-    context = Context();
-  }
+  // It leaves an open context to close in the background.
+  ~SharedContext();
 
   Context context;
+  bool open = false;
   bool manual = false;
   absl::Duration spin;
   absl::Duration linger;

@@ -5,7 +5,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <memory>
+#include <system_error>
 #include <thread>
+#include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
@@ -18,10 +21,15 @@ constexpr absl::Duration kSignalPeriod = absl::Milliseconds(20);
 // For a thread that is stuck in the program's own code.
 constexpr absl::Duration kExitPatience = absl::Seconds(2);
 
+// The exit polls, since a fork could leave a mutex locked.
+constexpr absl::Duration kExitStep = absl::Milliseconds(1);
+
 // There is one interpreter, so this is the one global state.
 enum class Phase { kRunning, kClosing, kOver };
 std::atomic<Phase> phase = Phase::kRunning;
 std::atomic<int> threads_inside = 0;
+std::atomic<int> background_jobs = 0;
+std::stop_source stop_jobs;
 std::thread::id exiting_thread;
 
 }  // namespace
@@ -73,21 +81,45 @@ bool RunInPython(absl::FunctionRef<void()> function) {
   return true;
 }
 
+void RunInBackground(absl::AnyInvocable<void(std::stop_token)> job) {
+  const auto run = [job = std::make_shared<decltype(job)>(std::move(job)),
+                    stop = stop_jobs.get_token()] {
+    std::exchange(*job, nullptr)(stop);
+    --background_jobs;
+  };
+  ++background_jobs;
+  try {
+    if (phase != Phase::kOver) return std::thread(run).detach();
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
+  }
+  WithoutGil(run);
+}
+
 void RunExit(nb::handle close_contexts) {
   exiting_thread = std::this_thread::get_id();
   phase = Phase::kClosing;
   const absl::Cleanup see_out = [] {
     phase = Phase::kOver;
     const GilRelease release;
-    const absl::Duration step = absl::Milliseconds(1);
-    for (absl::Duration waited; threads_inside > 0 && waited < kExitPatience;
-         waited += step) {
-      absl::SleepFor(step);
+    if (background_jobs > 0) stop_jobs.request_stop();
+    for (absl::Duration waited;
+         threads_inside + background_jobs > 0 && waited < kExitPatience;
+         waited += kExitStep) {
+      absl::SleepFor(kExitStep);
     }
   };
   close_contexts();
+  WaitAnsweringSignals([](absl::Duration /*slice*/) {
+    if (background_jobs == 0) return true;
+    absl::SleepFor(kExitStep);
+    return false;
+  });
 }
 
-void ForgetOtherThreads() { threads_inside = 0; }
+void ForgetOtherThreads() {
+  threads_inside = 0;
+  background_jobs = 0;
+  stop_jobs = {};
+}
 
 }  // namespace tensorpipe_like::python

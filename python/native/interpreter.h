@@ -4,6 +4,9 @@
 
 #include <nanobind/nanobind.h>
 
+#include <stop_token>
+
+#include "absl/functional/any_invocable.h"
 #include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
 
@@ -55,8 +58,13 @@ void ThrowIfExiting();
 // the interpreter is ending. `function` must not throw.
 bool RunInPython(absl::FunctionRef<void()> function);
 
-// Closes the contexts by calling `close_contexts`, and sees the other threads
-// out of the module.
+// Runs and destroys `job` on a thread of its own. The exit waits for it, and
+// triggers its token if that wait is interrupted. Without a thread, or after
+// the exit, it runs here. It must use no Python object.
+void RunInBackground(absl::AnyInvocable<void(std::stop_token)> job);
+
+// Closes the contexts by calling `close_contexts`, waits for the jobs in the
+// background, and sees the other threads out of the module.
 void RunExit(nb::handle close_contexts);
 
 // For the child of a fork.

@@ -128,31 +128,63 @@ nb::object StreamArgument(int device_type, Stream stream) {
   return nb::none();
 }
 
+nb::object CallDLPack(nb::handle array, nb::handle stream) {
+  const nb::object export_it = array.attr("__dlpack__");
+  try {
+    return export_it(
+        nb::arg("stream") = stream,
+        nb::arg("max_version") = nb::make_tuple(kDLPackMajor, kDLPackMinor));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_TypeError)) throw;
+    return export_it(nb::arg("stream") = stream);  // From before DLPack 1.
+  }
+}
+
+// PyTorch exports only from the calling thread's current device.
+nb::object CallDLPackOnTorchDevice(nb::handle tensor, nb::handle stream,
+                                   nb::handle index) {
+  const nb::object torch =
+      nb::handle(PyImport_GetModuleDict()).attr("get")("torch");
+  if (torch.is_none()) return CallDLPack(tensor, stream);
+  const nb::object scope = torch.attr("cuda").attr("device")(index);
+  const auto leave = [&scope] {
+    scope.attr("__exit__")(nb::none(), nb::none(), nb::none());
+  };
+  scope.attr("__enter__")();
+  nb::object capsule;
+  try {
+    capsule = CallDLPack(tensor, stream);
+  } catch (...) {
+    leave();  // It may throw, so no destructor can do it.
+    throw;
+  }
+  leave();
+  return capsule;
+}
+
 }  // namespace
 
 bool Loan::IsArray(nb::handle object) { return TraitsOf(object).has_dlpack; }
 
-Loan::Loan(nb::handle array, const Terms& terms, TensorView& view) {
+Loan::Loan(nb::handle array, std::optional<Stream> stream, TensorView& view) {
   const Traits traits = TraitsOf(array);
   if (!traits.has_dlpack) ThrowWrongType("an array with __dlpack__()", array);
 
-  // DLPack holds on to the tensor, but `parameter.data = ...` would still free
-  // its storage. A detached one is a reference of our own.
-  nb::object lent = traits.is_torch && terms.in_background
-                        ? CallMethod<kDetach>(array)
-                        : nb::borrow(array);
+  // DLPack holds on to the tensor, but `parameter.data = ...` on any thread
+  // would still free its storage. A detached one is a reference of our own.
+  const nb::object lent =
+      traits.is_torch ? CallMethod<kDetach>(array) : nb::borrow(array);
   if (traits.exchange == nullptr ||
-      !TryExchange(*traits.exchange, lent, terms, view)) {
-    if (traits.is_torch) lent = CallMethod<kDetach>(lent);
-    TakeCapsule(lent, terms, view);
+      !TryExchange(*traits.exchange, lent, stream, view)) {
+    TakeCapsule(lent, traits.is_torch, stream.value_or(nullptr), view);
   }
   view.read_only |= traits.immutable;
 
-  if (traits.is_torch) CheckTorchMemory(array, view);
+  if (traits.is_torch) CheckTorchMemory(lent, view);
 }
 
 bool Loan::TryExchange(const ExchangeApi& api, nb::handle array,
-                       const Terms& terms, TensorView& view) {
+                       std::optional<Stream> stream, TensorView& view) {
   VersionedTensor* tensor = nullptr;
   if (api.managed_tensor_from_py_object_no_sync(array.ptr(), &tensor) != 0) {
     PyErr_Clear();  // __dlpack__() gives the better message.
@@ -161,7 +193,7 @@ bool Loan::TryExchange(const ExchangeApi& api, nb::handle array,
   exchanged_.reset(tensor);
   view = ViewOf(*tensor, nullptr);
   if (view.device.is_cpu()) return true;
-  if (terms.stream.has_value()) {
+  if (stream.has_value()) {
     // Only __dlpack__() makes another stream wait for the current one.
     exchanged_.reset();
     return false;
@@ -174,20 +206,14 @@ bool Loan::TryExchange(const ExchangeApi& api, nb::handle array,
   return true;
 }
 
-void Loan::TakeCapsule(nb::handle array, const Terms& terms, TensorView& view) {
-  const Stream stream = terms.stream.value_or(nullptr);
+void Loan::TakeCapsule(nb::handle array, bool is_torch, Stream stream,
+                       TensorView& view) {
   const nb::object device = CallMethod<kDLPackDevice>(array);
-  const nb::object on = StreamArgument(
-      static_cast<int>(ReadCount(device[0], "DLPack's device")), stream);
-  const nb::object export_it = array.attr("__dlpack__");
-  try {
-    capsule_ = export_it(
-        nb::arg("stream") = on,
-        nb::arg("max_version") = nb::make_tuple(kDLPackMajor, kDLPackMinor));
-  } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_TypeError)) throw;
-    capsule_ = export_it(nb::arg("stream") = on);  // From before DLPack 1.
-  }
+  const int type = static_cast<int>(ReadCount(device[0], "DLPack's device"));
+  const nb::object on = StreamArgument(type, stream);
+  capsule_ = is_torch && type == kDLCUDA
+                 ? CallDLPackOnTorchDevice(array, on, device[1])
+                 : CallDLPack(array, on);
 
   PyObject* const capsule = capsule_.ptr();
   if (PyCapsule_IsValid(capsule, kVersionedCapsule) != 0) {

@@ -15,16 +15,9 @@ namespace tensorpipe_like::python {
 // runs on the library's threads.
 class Loan {
  public:
-  struct Terms {
-    // None: the framework's current stream, or else the default one.
-    std::optional<Stream> stream = {};
-
-    // Whether the program goes on meanwhile, and may rebind a tensor's data.
-    bool in_background = false;
-  };
-
-  // Borrows `array` through DLPack, and describes it in `view`.
-  Loan(nb::handle array, const Terms& terms, TensorView& view);
+  // Borrows `array` through DLPack, and describes it in `view`. No `stream`
+  // means the framework's current one, or else the default one.
+  Loan(nb::handle array, std::optional<Stream> stream, TensorView& view);
 
   static bool IsArray(nb::handle object);
 
@@ -35,9 +28,10 @@ class Loan {
     }
   };
 
-  bool TryExchange(const ExchangeApi& api, nb::handle array, const Terms& terms,
+  bool TryExchange(const ExchangeApi& api, nb::handle array,
+                   std::optional<Stream> stream, TensorView& view);
+  void TakeCapsule(nb::handle array, bool is_torch, Stream stream,
                    TensorView& view);
-  void TakeCapsule(nb::handle array, const Terms& terms, TensorView& view);
 
   // One of them. A capsule is left unconsumed, and so calls the deleter itself.
   std::unique_ptr<VersionedTensor, Return> exchanged_;

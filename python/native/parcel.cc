@@ -6,14 +6,15 @@
 
 namespace tensorpipe_like::python {
 
-Parcel::Parcel(nb::handle arrays, const Loan::Terms& terms) {
+Parcel::Parcel(nb::handle arrays, std::optional<Stream> stream) {
   const nb::object no_name = ToStr("");
   if (Loan::IsArray(arrays)) {
-    Add(no_name, arrays, terms);
+    Add(no_name, arrays, stream);
     return;
   }
+  // As in a `match` statement: any Sequence but text and bytes.
   const bool is_list =
-      PyList_Check(arrays.ptr()) || PyTuple_Check(arrays.ptr());
+      PyType_HasFeature(Py_TYPE(arrays.ptr()), Py_TPFLAGS_SEQUENCE) != 0;
   if (!is_list && !nb::hasattr(arrays, "items")) {
     ThrowWrongType("an array with __dlpack__(), or a list or dict of them",
                    arrays);
@@ -22,20 +23,21 @@ Parcel::Parcel(nb::handle arrays, const Loan::Terms& terms) {
   message_.tensors.reserve(count);
   loans_.reserve(count);
   if (is_list) {
-    for (const nb::handle array : arrays) Add(no_name, array, terms);
+    for (const nb::handle array : arrays) Add(no_name, array, stream);
     return;
   }
   const nb::object items = arrays.attr("items")();
   for (const nb::handle item : items) {
-    Add(item[0], item[1], terms);
+    Add(item[0], item[1], stream);
   }
 }
 
-void Parcel::Add(nb::handle name, nb::handle array, const Loan::Terms& terms) {
+void Parcel::Add(nb::handle name, nb::handle array,
+                 std::optional<Stream> stream) {
   Tensor& tensor = message_.tensors.emplace_back();
   tensor.name = ReadStr(name, "a tensor's name");
   try {
-    loans_.emplace_back(array, terms, tensor.view);
+    loans_.emplace_back(array, stream, tensor.view);
   } catch (nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;
     PyObject* const type =

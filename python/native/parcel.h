@@ -1,6 +1,7 @@
 #ifndef PYTHON_NATIVE_PARCEL_H_
 #define PYTHON_NATIVE_PARCEL_H_
 
+#include <optional>
 #include <vector>
 
 #include "python/native/interpreter.h"
@@ -15,7 +16,7 @@ namespace tensorpipe_like::python {
 class Parcel {
  public:
   Parcel() = default;
-  Parcel(nb::handle arrays, const Loan::Terms& terms);
+  Parcel(nb::handle arrays, std::optional<Stream> stream);
 
   Message& message() { return message_; }
 
@@ -24,7 +25,7 @@ class Parcel {
   const nb::list& arrays() const { return arrays_; }
 
  private:
-  void Add(nb::handle name, nb::handle array, const Loan::Terms& terms);
+  void Add(nb::handle name, nb::handle array, std::optional<Stream> stream);
 
   Message message_;
   std::vector<Loan> loans_;

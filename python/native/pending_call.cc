@@ -3,12 +3,23 @@
 #include <nanobind/stl/unique_ptr.h>
 
 #include <algorithm>
+#include <array>
 
 #include "python/native/errors.h"
 #include "python/native/owned_tensor.h"
 #include "python/native/values.h"
 
 namespace tensorpipe_like::python {
+namespace {
+
+// It needs no tp_clear: each cycle also runs through an Operation.
+int TraverseCall(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  if (!nb::inst_ready(self)) return 0;
+  return nb::inst_ptr<PendingCall>(self)->Traverse(visit, arg);
+}
+
+}  // namespace
 
 nb::object ToPython(Message message, Allocations* allocations) {
   nb::list names;
@@ -112,6 +123,13 @@ void PendingCall::ReturnLoans() {
   const Parcel returned = std::exchange(parcel_, {});
 }
 
+int PendingCall::Traverse(visitproc visit, void* arg) const {
+  // Until then the library may call the allocator.
+  if (!reported()) return 0;
+  Py_VISIT(result_.ptr());
+  return allocations_ == nullptr ? 0 : allocations_->Traverse(visit, arg);
+}
+
 nb::object Finish(std::unique_ptr<PendingCall> call) {
   if (!call->blocking()) return nb::cast(std::move(call));
   call->Wait(absl::InfiniteDuration());
@@ -129,7 +147,9 @@ void BindPendingCall(nb::module_& module) {
       });
 
   const nb::call_guard<Entry> entry;
-  nb::class_<PendingCall>(module, "Call")
+  static const std::array<PyType_Slot, 2> slots = {
+      {{Py_tp_traverse, reinterpret_cast<void*>(&TraverseCall)}, {0, nullptr}}};
+  nb::class_<PendingCall>(module, "Call", nb::type_slots(slots.data()))
       .def_prop_ro("token", &PendingCall::token)
       .def("reported", &PendingCall::reported)
       .def("done", &PendingCall::done)

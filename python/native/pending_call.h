@@ -77,6 +77,9 @@ class PendingCall {
   // Once it is done: lets go of the arrays that the result does not need.
   void ReturnLoans();
 
+  // For the cycle collector, as tp_traverse.
+  int Traverse(visitproc visit, void* arg) const;
+
  private:
   // Holds no Python object, so the library's threads may be the last owners.
   struct Report {

@@ -54,11 +54,12 @@ bool IsEager(const Message& message, const SharedContext& shared) {
 
 nb::object Send(const PipeHandle& self, const Mailbox* mailbox,
                 nb::handle arrays, nb::handle metadata, nb::handle timeout,
-                nb::handle stream, nb::handle device) {
+                nb::handle stream, nb::handle target_device) {
   const SendOptions options = {.timeout = ReadSeconds(timeout, "timeout")};
-  Parcel parcel(arrays, {ReadStream(stream), mailbox != nullptr});
+  Parcel parcel(arrays, ReadStream(stream));
   parcel.message().metadata = ReadBytes(metadata, "metadata");
-  if (const std::optional<Device> target = ReadDevice(device)) {
+  if (const std::optional<Device> target =
+          ReadDevice(target_device, "target_device")) {
     for (Tensor& tensor : parcel.message().tensors)
       tensor.target_device = target;
   }
@@ -76,7 +77,7 @@ nb::object ReceiveInto(const PipeHandle& self, const Mailbox* mailbox,
                        nb::handle stream) {
   const ReceiveIntoOptions options = {.timeout =
                                           ReadSeconds(timeout, "timeout")};
-  Parcel targets(arrays, {ReadStream(stream), mailbox != nullptr});
+  Parcel targets(arrays, ReadStream(stream));
   if (mailbox == nullptr && IsEager(targets.message(), *self.shared)) {
     const ReceiveIntoOptions at_once = {.timeout = absl::ZeroDuration()};
     auto receipt = PollBriefly(*self.shared, options.timeout, [&] {
@@ -98,7 +99,7 @@ nb::object Receive(const PipeHandle& self, const Mailbox* mailbox,
                    nb::handle allocator, nb::handle timeout, nb::handle stream,
                    nb::handle device, nb::handle max_bytes) {
   ReceiveOptions options = {.timeout = ReadSeconds(timeout, "timeout"),
-                            .device = ReadDevice(device),
+                            .device = ReadDevice(device, "device"),
                             .stream = ReadStream(stream).value_or(nullptr)};
   if (!max_bytes.is_none())
     options.max_bytes = ReadCount(max_bytes, "max_bytes");
@@ -142,6 +143,11 @@ nb::object ClosePipe(const PipeHandle& self, const Mailbox* mailbox,
   return Finish(std::move(call));
 }
 
+nb::object ErrorOf(const PipeHandle& self) {
+  const absl::Status status = WithoutGil([&] { return self.pipe.status(); });
+  return status.ok() ? nb::none() : ToException(status);
+}
+
 }  // namespace
 
 void BindPipe(nb::module_& module) {
@@ -150,7 +156,7 @@ void BindPipe(nb::module_& module) {
   const auto any = [](const char* name) { return nb::arg(name).none(); };
   nb::class_<PipeHandle>(module, "Pipe")
       .def("send", &Send, any("mailbox"), any("tensors"), any("metadata"),
-           any("timeout"), any("stream"), any("device"), entry)
+           any("timeout"), any("stream"), any("target_device"), entry)
       .def("receive_into", &ReceiveInto, any("mailbox"), any("targets"),
            any("timeout"), any("stream"), entry)
       .def("receive", &Receive, any("mailbox"), any("allocator"),
@@ -161,6 +167,7 @@ void BindPipe(nb::module_& module) {
       .def(
           "abort", [](Self self) { self.pipe.Abort(); },
           nb::call_guard<GilRelease>())
+      .def("error", &ErrorOf, entry)
       .def("peer_name", [](Self self) { return ToStr(self.pipe.peer_name()); })
       .def("peer_identity",
            [](Self self) { return ToDict(self.pipe.peer_identity()); })

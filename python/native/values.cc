@@ -77,10 +77,14 @@ absl::Duration ReadSeconds(nb::handle value, const char* name) {
       absl::StrCat(name, " is ", seconds, ", and must be 0 or more")));
 }
 
-std::optional<Device> ReadDevice(nb::handle value) {
+std::optional<Device> ReadDevice(nb::handle value, const char* name) {
   if (value.is_none()) return std::nullopt;
   // Through str(), which also takes a torch.device.
-  return Check(Device::Parse(ReadStr(nb::str(value), "device")));
+  const absl::StatusOr<Device> device =
+      Device::Parse(ReadStr(nb::str(value), name));
+  if (device.ok()) return *device;
+  Throw(absl::InvalidArgumentError(
+      absl::StrCat(name, ": ", device.status().message())));
 }
 
 std::optional<Stream> ReadStream(nb::handle value) {

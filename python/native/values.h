@@ -32,7 +32,7 @@ uint64_t ReadCount(nb::handle value, const char* name);
 absl::Duration ReadSeconds(nb::handle value, const char* name);
 
 // None is no value.
-std::optional<Device> ReadDevice(nb::handle value);
+std::optional<Device> ReadDevice(nb::handle value, const char* name);
 std::optional<Stream> ReadStream(nb::handle value);
 
 DType ReadDType(nb::handle value);

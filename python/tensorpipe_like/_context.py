@@ -25,6 +25,8 @@ class Limits:
         pending_handshakes: The handshakes under way at a listener (4,096).
         handshake_timeout: How long each of them may take (30 s).
         unaccepted_pipes: The pipes that wait for accept() (16,384).
+        ahead_bytes: How much of messages over eager_bytes may come to a pipe over
+            TCP before they are received (16 MiB). With 0 each waits for its receive.
     """
 
     descriptor_bytes: int | None = None
@@ -33,24 +35,27 @@ class Limits:
     pending_handshakes: int | None = None
     handshake_timeout: float | None = None
     unaccepted_pipes: int | None = None
+    ahead_bytes: int | None = None
 
 
 def _peer_options(
     require: Iterable[str],
     forbid: Iterable[str],
+    allow_unencrypted: Iterable[str],
     credentials: Credentials | None,
     allowed_peers: Iterable[str],
 ) -> dict[str, object]:
     return {
         "require": require,
         "forbid": forbid,
+        "allow_unencrypted": allow_unencrypted,
         "credentials": keys_of(credentials),
         "allowed_peers": allowed_peers,
     }
 
 
 class Listener:
-    """Takes pipes at one URL. Leaving a `with` block closes it."""
+    """Takes pipes at one URL. Leaving a `with` or `async with` block closes it."""
 
     def __init__(self, context: "Context", handle: _native.Listener) -> None:
         self._context = context
@@ -85,6 +90,12 @@ class Listener:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    async def __aenter__(self) -> "Listener":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
     def __repr__(self) -> str:
         return f"<Listener on {self.url}>"
 
@@ -92,9 +103,10 @@ class Listener:
 class Context:
     """Owns listeners and pipes, and the thread that moves their work along.
 
-    It lives as long as they do, and is closed at exit. Leaving a `with` block
-    closes it, without waiting for peers if there is an exception. In a child of
-    fork() all inherited objects raise StateError, and harm nothing.
+    It lives as long as they do, and then closes in the background, or else at
+    exit. Leaving a `with` or `async with` block closes it, without waiting for
+    peers if there is an exception. In a child of fork() all inherited objects
+    raise StateError, and harm nothing.
 
     Args:
         name: What peers call it in their errors. Default: "HOST:PID".
@@ -103,13 +115,17 @@ class Context:
         eager_bytes: A message up to this size does not wait for a receive (64 KiB).
         credit_bytes: How much of such messages a pipe holds unreceived (4 MiB).
         peer_timeout: A silent peer is given up within this time (60 s).
-        linger: How long a dropped pipe, or the exit, goes on delivering (5 s).
+        linger: How long a dropped pipe or context, or the exit, delivers (5 s).
         spin: How long a waiting thread polls before it sleeps (1 ms).
+        stripes: The connections over which TCP spreads a large message (4).
+        ucx: Whether to load UCX. "unencrypted" allows it with credentials too.
+            Default: the environment's TPL_UCX, or "off".
         progress: With "manual" there is no thread, and work moves only inside
             poll() and the calls that wait.
         log_level: Default: the environment's TPL_LOG_LEVEL, or "warning".
         log_sink: Takes a level and a line, on a thread of the context's own.
-            Default: standard error.
+            A close, and so the exit, waits for it to return. Default: standard
+            error.
     """
 
     def __init__(
@@ -123,6 +139,8 @@ class Context:
         peer_timeout: float | None = None,
         linger: float | None = None,
         spin: float | None = None,
+        stripes: int | None = None,
+        ucx: Literal["off", "on", "unencrypted"] | None = None,
         progress: Literal["background", "manual"] = "background",
         log_level: Literal["debug", "info", "warning", "off"] | None = None,
         log_sink: Callable[[str, str], object] | None = None,
@@ -140,6 +158,8 @@ class Context:
                 "peer_timeout": peer_timeout,
                 "linger": linger,
                 "spin": spin,
+                "stripes": stripes,
+                "ucx": ucx,
                 "progress": progress,
                 "log_level": log_level,
                 "log_sink": None if log_sink is None else key,
@@ -160,6 +180,7 @@ class Context:
         *,
         require: Iterable[str] = (),
         forbid: Iterable[str] = (),
+        allow_unencrypted: Iterable[str] = (),
         credentials: Credentials | None = None,
         allowed_peers: Iterable[str] = (),
         insecure: bool = False,
@@ -173,11 +194,15 @@ class Context:
             require: Transports or channels, such as "shm". Each forbids the
                 others of its kind.
             forbid: Transports or channels that are not to be used.
+            allow_unencrypted: Channels, such as "ucx", that may be used with
+                credentials although they do not encrypt.
             credentials: Default: the context's.
             allowed_peers: Names for which a peer's certificate must be valid.
             insecure: Takes any address without credentials, unencrypted.
         """
-        options = _peer_options(require, forbid, credentials, allowed_peers)
+        options = _peer_options(
+            require, forbid, allow_unencrypted, credentials, allowed_peers
+        )
         return Listener(self, self._handle.listen(url, options, bool(insecure)))
 
     def connect(
@@ -188,6 +213,7 @@ class Context:
         wait_for_listener: bool = True,
         require: Iterable[str] = (),
         forbid: Iterable[str] = (),
+        allow_unencrypted: Iterable[str] = (),
         credentials: Credentials | None = None,
         allowed_peers: Iterable[str] = (),
     ) -> Pipe:
@@ -197,7 +223,9 @@ class Context:
         false. `allowed_peers` defaults to the URL's host, and the rest is as in
         listen().
         """
-        options = _peer_options(require, forbid, credentials, allowed_peers)
+        options = _peer_options(
+            require, forbid, allow_unencrypted, credentials, allowed_peers
+        )
         waits = bool(wait_for_listener)
         return self._pipe(self._handle.connect(None, url, options, timeout, waits))
 
@@ -209,11 +237,14 @@ class Context:
         wait_for_listener: bool = True,
         require: Iterable[str] = (),
         forbid: Iterable[str] = (),
+        allow_unencrypted: Iterable[str] = (),
         credentials: Credentials | None = None,
         allowed_peers: Iterable[str] = (),
     ) -> Operation[Pipe]:
         """Starts a connect(), and returns at once."""
-        options = _peer_options(require, forbid, credentials, allowed_peers)
+        options = _peer_options(
+            require, forbid, allow_unencrypted, credentials, allowed_peers
+        )
         mailbox = _process.courier().mailbox
         waits = bool(wait_for_listener)
         call = self._handle.connect(mailbox, url, options, timeout, waits)
@@ -251,11 +282,31 @@ class Context:
         if kind is None:
             self.close()
         else:
-            with contextlib.suppress(Error):
-                self.close(timeout=0)
+            self._abort()
+
+    async def __aenter__(self) -> "Context":
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        import asyncio  # It is slow to import, and most programs do without.
+
+        try:
+            await asyncio.to_thread(self.__exit__, kind, error, traceback)
+        except asyncio.CancelledError:
+            self._abort()
+            raise
 
     def __repr__(self) -> str:
         return f"<Context {self.name!r}>"
+
+    def _abort(self) -> None:
+        with contextlib.suppress(Error):
+            self.close(timeout=0)
 
     def _pipe(self, handle: _native.Pipe) -> Pipe:
         return Pipe(self, handle)
@@ -275,6 +326,7 @@ def listen(
     *,
     require: Iterable[str] = (),
     forbid: Iterable[str] = (),
+    allow_unencrypted: Iterable[str] = (),
     credentials: Credentials | None = None,
     allowed_peers: Iterable[str] = (),
     insecure: bool = False,
@@ -284,6 +336,7 @@ def listen(
         url,
         require=require,
         forbid=forbid,
+        allow_unencrypted=allow_unencrypted,
         credentials=credentials,
         allowed_peers=allowed_peers,
         insecure=insecure,
@@ -297,6 +350,7 @@ def connect(
     wait_for_listener: bool = True,
     require: Iterable[str] = (),
     forbid: Iterable[str] = (),
+    allow_unencrypted: Iterable[str] = (),
     credentials: Credentials | None = None,
     allowed_peers: Iterable[str] = (),
 ) -> Pipe:
@@ -307,6 +361,7 @@ def connect(
         wait_for_listener=wait_for_listener,
         require=require,
         forbid=forbid,
+        allow_unencrypted=allow_unencrypted,
         credentials=credentials,
         allowed_peers=allowed_peers,
     )

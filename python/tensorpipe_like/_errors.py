@@ -4,7 +4,11 @@ import builtins
 
 
 class Error(Exception):
-    """The base of all that the library reports."""
+    """The base of all that the library reports.
+
+    An argument of the wrong type is a plain TypeError, and an array that DLPack
+    cannot share a BufferError.
+    """
 
     code: str = "UNKNOWN"
     """The name of the absl::StatusCode, such as "UNAVAILABLE"."""

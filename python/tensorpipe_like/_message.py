@@ -1,6 +1,6 @@
 """What travels on a pipe."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -21,7 +21,10 @@ Allocator = Callable[[str, tuple[int, ...], str, str], SupportsDLPack]
 
 @dataclass(slots=True, eq=False)
 class Message:
-    """What a receive gives. Index it by position or by name.
+    """What a receive gives: a sequence of tensors, which names index too.
+
+    len() counts the tensors, and iteration gives them. `in` looks for a name, or
+    else for that very tensor. A message is true even if it has none.
 
     `tensors` are the receive's targets, what its allocator gave, or else Tensor
     objects. `names` has "" for each tensor that was not sent in a dict.
@@ -38,6 +41,20 @@ class Message:
             return self.tensors[self.names.index(key)]
         except ValueError:
             raise KeyError(key) from None
+
+    def __len__(self) -> int:
+        return len(self.tensors)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.tensors)
+
+    def __contains__(self, item: object) -> bool:
+        if isinstance(item, str):
+            return item in self.names
+        return any(item is tensor for tensor in self.tensors)  # `==` is elementwise.
+
+    def __bool__(self) -> bool:
+        return True
 
     def to_dict(self) -> dict[str, Any]:
         """The tensors by name. It is a ValueError if two have the same."""

@@ -1,12 +1,19 @@
 """The handle of a non-blocking call."""
 
 import contextlib
+import warnings
+import weakref
 from collections.abc import Callable, Generator
 from typing import Any, Generic, TypeVar
 
 from . import _native, _process
 
 T = TypeVar("T")
+
+_LOST = (
+    "a cancelled task had taken a message or a pipe, which is now lost: give the "
+    "call a timeout=, or keep its Operation and await asyncio.shield() of it"
+)
 
 
 class Operation(Generic[T]):
@@ -24,6 +31,7 @@ class Operation(Generic[T]):
         self._wrap = wrap
         self._results: list[T] = []
         self._wakers: set[Callable[[], None]] = set()
+        self._warning: weakref.finalize[..., Operation[T]] | None = None
         _process.courier().watch(call, self._on_end)
 
     def done(self) -> bool:
@@ -39,6 +47,8 @@ class Operation(Generic[T]):
 
     def result(self) -> T:
         """Waits, and then returns or raises what the blocking call would have."""
+        if self._warning is not None:
+            self._warning.detach()
         if not self._results:
             self._results.append(self._wrap(self._call.result()))
         return self._results[0]
@@ -51,7 +61,12 @@ class Operation(Generic[T]):
         self._call.cancel()
 
     def __await__(self) -> Generator[Any, None, T]:
-        """Gives result(). Cancelling the task cancels the call, and frees its tensors."""
+        """Gives result(). Cancelling the task cancels the call, and frees its tensors.
+
+        That may be too late, and result() then has the message, the pipe or the
+        error with `dropped` set. If nobody asks for it there is a RuntimeWarning.
+        So give asyncio.wait_for() an asyncio.shield() of an operation that you keep.
+        """
         import asyncio  # It is slow to import, and most programs do without.
 
         if not self.done():
@@ -71,10 +86,21 @@ class Operation(Generic[T]):
                 # the task cannot cut it short.
                 self.cancel()
                 self.wait()
+                if self._warning is None and self._took_something_unseen():
+                    self._warning = weakref.finalize(
+                        self, warnings.warn, _LOST, RuntimeWarning
+                    )
                 raise
             finally:
                 self._wakers.discard(wake)
         return self.result()
+
+    def _took_something_unseen(self) -> bool:
+        """Whether the call took a message or a pipe that the program has not seen."""
+        try:
+            return not self._results and self._call.result() is not None
+        except Exception as error:  # An allocator's may be of any kind.
+            return getattr(error, "dropped", False)
 
     def _on_end(self) -> None:
         for wake in self._wakers.copy():

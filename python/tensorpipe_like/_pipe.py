@@ -4,6 +4,7 @@ from types import TracebackType
 from typing import Any
 
 from . import _native, _process
+from ._errors import Error
 from ._info import PeerIdentity, PipeInfo, pipe_info
 from ._message import Allocator, Message, Tensors
 from ._operation import Operation
@@ -24,6 +25,7 @@ class Pipe:
     the call is cancelled, and its tensors are free before the exception leaves.
 
     Leaving a `with` block calls close(), or abort() if there is an exception.
+    So does `async with`, without blocking the event loop.
     """
 
     def __init__(self, context: object, handle: _native.Pipe) -> None:
@@ -37,19 +39,22 @@ class Pipe:
         metadata: bytes = b"",
         timeout: float | None = None,
         stream: object = None,
-        device: object = None,
+        target_device: object = None,
     ) -> None:
-        """Sends one array, a list of them, or a dict of names, as one message.
+        """Sends one array, a sequence of them, or a dict of names, as one message.
 
         On return the arrays may be changed. A message over the context's
-        eager_bytes waits for the peer's receive. One that fails is never delivered.
+        eager_bytes waits for the peer's receive, unless it goes ahead within the
+        peer's Limits.ahead_bytes. One that fails is never delivered.
 
         Args:
             stream: For CUDA arrays, a stream or its handle. The transfer starts
-                after the work on it, and on the framework's current stream.
-            device: Where the peer's recv() allocates, such as "cuda:1".
+                after the work on it, and on the framework's current stream. A
+                Tensor belongs to no framework: without this it waits only for
+                the default stream.
+            target_device: Where the peer's recv() allocates, such as "cuda:1".
         """
-        self._handle.send(None, tensors, metadata, timeout, stream, device)
+        self._handle.send(None, tensors, metadata, timeout, stream, target_device)
 
     def isend(
         self,
@@ -58,11 +63,13 @@ class Pipe:
         metadata: bytes = b"",
         timeout: float | None = None,
         stream: object = None,
-        device: object = None,
+        target_device: object = None,
     ) -> Operation[None]:
         """Starts a send(), and returns at once."""
         mailbox = _process.courier().mailbox
-        call = self._handle.send(mailbox, tensors, metadata, timeout, stream, device)
+        call = self._handle.send(
+            mailbox, tensors, metadata, timeout, stream, target_device
+        )
         return Operation(self, call, _nothing)
 
     def recv(
@@ -82,11 +89,13 @@ class Pipe:
                 a dict, in any order, and else in the sender's order. All that is
                 checked before any write, and a MismatchError leaves the message.
             timeout: If it passes while data moves, the message is lost, and the
-                error has `dropped` set. irecv() and wait() lose none.
+                error has `dropped` set. To wait without that risk, call irecv()
+                with no timeout, and give one to Operation.wait().
             stream: For CUDA arrays, as in send().
             allocator: Gives a row-major array for (name, shape, dtype, device).
                 It runs on another thread. If it raises, so does the receive,
-                and the message stays.
+                and the message stays. For an empty tensor it runs later, on the
+                caller's thread, and if it fails there a Tensor stands in.
             device: Where to allocate. Default: where the sender said, or the CPU.
             max_bytes: The most to allocate, in place of Limits.receive_bytes.
         """
@@ -133,6 +142,14 @@ class Pipe:
         self._handle.abort()
 
     @property
+    def error(self) -> Error | None:
+        """None while the pipe is open, and then why it ended.
+
+        Messages that had come whole may still be there to receive.
+        """
+        return self._handle.error()
+
+    @property
     def peer_name(self) -> str:
         """The name of the peer's context, which it may choose freely."""
         return self._handle.peer_name()
@@ -157,6 +174,20 @@ class Pipe:
     ) -> None:
         if kind is None:
             self.close()
+        else:
+            self.abort()
+
+    async def __aenter__(self) -> "Pipe":
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if kind is None:
+            await self.iclose()
         else:
             self.abort()
 

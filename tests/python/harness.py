@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 import textwrap
@@ -42,6 +43,16 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.001)
+
+
+def wait_until_collected(reference):
+    """The courier holds an operation a little beyond its end."""
+
+    def collected():
+        gc.collect()
+        return reference() is None
+
+    wait_until(collected)
 
 
 def transfer(pair, tensors, *arguments, **options):

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import queue
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -27,8 +28,10 @@ def test_describe(connect):
     carried = {each.name: each.bytes for each in info.received.channels if each.bytes}
     assert carried == {"basic": 8000}
     assert "tcp" in str(info)
+    assert pair[1].error is None
     pair[1].abort()
     assert isinstance(pair[1].describe().error, tpl.ClosedError)
+    assert isinstance(pair[1].error, tpl.ClosedError)
     with pytest.raises(tpl.ClosedError):
         pending.result()
 
@@ -50,6 +53,9 @@ def test_describe(connect):
         ("pending_handshakes", 0),
         ("handshake_timeout", 0),
         ("unaccepted_pipes", 0),
+        ("ahead_bytes", -1),
+        ("stripes", 65),
+        ("ucx", "maybe"),
     ],
 )
 def test_each_option_is_checked(option, value):
@@ -58,6 +64,63 @@ def test_each_option_is_checked(option, value):
         options = {"limits": tpl.Limits(**options)}
     with pytest.raises(tpl.InvalidArgumentError, match=option):
         tpl.Context(**options)
+
+
+def fields_of(struct):
+    folder = ROOT / "tensorpipe_like"
+    text = (folder / "options.h").read_text() + (folder / "limits.h").read_text()
+    body = re.search(rf"^struct {struct} {{(.*?)^}};", text, re.M | re.S)[1]
+    *members, _ = re.sub("//.*", "", body).split(";")
+    return {member.split("=")[0].split()[-1] for member in members}
+
+
+@pytest.mark.parametrize(
+    "struct, functions",
+    [
+        ("ContextOptions", [tpl.Context]),
+        ("Limits", [tpl.Limits]),
+        ("ListenOptions", [tpl.listen, tpl.Context.listen]),
+        ("ConnectOptions", [tpl.connect, tpl.Context.connect, tpl.Context.iconnect]),
+        ("AcceptOptions", [tpl.Listener.accept, tpl.Listener.iaccept]),
+        ("SendOptions", [tpl.Pipe.send, tpl.Pipe.isend]),
+        ("ReceiveOptions", [tpl.Pipe.recv, tpl.Pipe.irecv]),
+        ("ReceiveIntoOptions", [tpl.Pipe.recv, tpl.Pipe.irecv]),
+        ("CloseOptions", [tpl.Pipe.close, tpl.Pipe.iclose, tpl.Context.close]),
+    ],
+)
+def test_each_option_of_the_headers_is_a_keyword(struct, functions):
+    fields = fields_of(struct) - {"stop"}  # That is Operation.cancel().
+    if "paths" in fields:
+        fields = fields - {"paths"} | fields_of("PathPolicy")
+    assert fields
+    for function in functions:
+        assert fields <= set(inspect.signature(function).parameters), function
+
+
+def test_allow_unencrypted_reaches_the_library():
+    for function in tpl.listen, tpl.connect:
+        with pytest.raises(tpl.InvalidArgumentError, match="pigeon"):
+            function("shm://unused", allow_unencrypted=["pigeon"])
+
+
+def test_a_log_sink_may_close_its_context():
+    code = """
+        def sink(level, line):
+            connected.wait()
+            try:
+                context.close()
+            finally:
+                closed.set()
+
+        connected, closed = threading.Event(), threading.Event()
+        context = tpl.Context(log_level="info", log_sink=sink)
+        listener = tpl.listen("shm://")
+        pipe, peer = context.connect(listener.url), listener.accept()
+        connected.set()
+        closed.wait()
+        print(type(pipe.error).__name__)
+    """
+    assert run(script(code)) == "ClosedError\n"
 
 
 def test_log_sink(connect):
@@ -94,6 +157,18 @@ def test_a_secret(tmp_path):
             assert pipe.describe().cipher
     with pytest.raises(tpl.NotFoundError):
         tpl.Credentials.from_secret_file(tmp_path / "missing")
+
+
+def test_credentials_from_the_environment(monkeypatch):
+    monkeypatch.setenv("TPL_SECRET", SECRET)
+    from_environment = tpl.Credentials.from_environment()
+    with tpl.Context() as context, context.listen("shm://") as listener:
+        monkeypatch.setenv("TPL_SECRET", "")
+        with pytest.raises(tpl.InvalidArgumentError, match="TPL_SECRET"):
+            tpl.Credentials.from_environment()
+        for credentials in from_environment, tpl.Credentials.from_secret(SECRET):
+            with context.connect(listener.url, credentials=credentials) as pipe:
+                assert pipe.peer_identity.proof == "secret"
 
 
 def test_certificates(tmp_path):
@@ -176,7 +251,7 @@ def test_it_imports_no_framework():
     assert not {"numpy", "torch", "jax", "pickle"} & set(modules)
 
 
-def test_the_version_is_the_packages():
+def test_pyproject_has_the_version_of_the_headers():
     assert f'version = "{tpl.__version__}"' in (ROOT / "pyproject.toml").read_text()
 
 

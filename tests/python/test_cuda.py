@@ -59,7 +59,7 @@ def test_both_ends_wait_for_their_streams(kind, stream, asked):
 
 def test_recv_allocates_on_the_device():
     code = """
-    a.isend(np.full(LARGE, 3, np.uint8), device="cuda")
+    a.isend(np.full(LARGE, 3, np.uint8), target_device="cuda")
     tensor = b.recv()[0]
     print(tensor.device, set(from_dlpack(tensor).tolist()))
     del tensor

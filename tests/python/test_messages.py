@@ -1,5 +1,6 @@
 """What can be sent, and the ways to receive it."""
 
+import collections
 import gc
 import pickle
 import weakref
@@ -7,7 +8,7 @@ import weakref
 import numpy as np
 import pytest
 import tensorpipe_like as tpl
-from harness import LARGE, transfer
+from harness import LARGE, run, script, transfer
 from numpy.testing import assert_array_equal
 
 
@@ -45,6 +46,25 @@ def test_a_list_keeps_its_order(pair):
         message.to_dict()
     with pytest.raises(KeyError):
         message["w"]
+
+
+@pytest.mark.parametrize("kind", [tuple, collections.deque, collections.UserList])
+def test_any_sequence_will_do(pair, kind):
+    targets = kind([np.zeros(1), np.zeros(2)])
+    transfer(pair, kind([np.ones(1), np.ones(2)]), targets)
+    assert all(target.all() for target in targets)
+
+
+def test_a_message_is_a_sequence_with_names(pair):
+    targets = {"a": np.zeros(2), "b": np.zeros(2)}
+    message = transfer(pair, {"a": np.ones(2), "b": np.ones(2)}, targets)
+    first, second = message
+    assert first is message[0] is message["a"] and second is message[-1]
+    assert len(message) == 2
+    assert "b" in message and second in message
+    assert "c" not in message and np.ones(2) not in message
+    bare = transfer(pair, [])
+    assert bare and len(bare) == 0
 
 
 def test_metadata_alone(pair):
@@ -132,6 +152,7 @@ def test_a_read_only_array_is_a_source_and_no_target(pair):
     [
         (None, TypeError, "list or dict of them, and got NoneType"),
         ("text", TypeError, "got str"),
+        (b"", TypeError, "got bytes"),
         ({"step": 7}, TypeError, "tensor 'step'.*got int"),
         ([np.ones(1), [np.ones(1)]], TypeError, "tensor 1.*got list"),
         ({1: np.ones(1)}, TypeError, "str for a tensor's name"),
@@ -158,7 +179,7 @@ def test_a_tensor_does_not_pickle(pair):
         ({"timeout": -1}, ValueError),
         ({"timeout": float("nan")}, ValueError),
         ({"stream": "main"}, TypeError),
-        ({"device": "GPU 0"}, ValueError),
+        ({"target_device": "GPU 0"}, ValueError),
     ],
 )
 def test_a_bad_option_is_named(pair, options, kind):
@@ -195,6 +216,53 @@ def test_a_failed_allocator_leaves_the_message(pair):
     with pytest.raises(TypeError, match="into"):
         pair[1].recv(np.ones((2, 2)), allocator=np.empty)
     assert pair[1].recv()[0].shape == (2, 2)
+
+
+def test_an_allocator_that_fails_for_an_empty_tensor_loses_nothing(pair):
+    pool = {"some": np.zeros(2)}
+    source = {"none": np.ones((0, 2)), "some": np.ones(2)}
+    message = transfer(pair, source, allocator=lambda name, *_: pool[name])
+    assert message["some"].all()
+    assert np.from_dlpack(message["none"]).shape == (0, 2)
+
+
+def test_a_torch_tensor_is_exported_with_its_device_current():
+    code = """
+        import contextlib, types
+        current = threading.local()
+
+        @contextlib.contextmanager
+        def device(index):
+            current.index = index
+            yield
+            del current.index
+
+        sys.modules["torch"] = types.SimpleNamespace(
+            cuda=types.SimpleNamespace(device=device)
+        )
+
+        class OnSecondGpu:  # As far as the export goes. Its memory is the host's.
+            def __init__(self, array): self.array = array
+            def detach(self): return self
+            def is_neg(self): return False
+            def is_conj(self): return False
+            def storage_offset(self): return 0
+            def __dlpack_device__(self): return 2, 1
+
+            def __dlpack__(self, *, stream, max_version):
+                if getattr(current, "index", 0) != 1:
+                    raise BufferError("another device is current")
+                return self.array.__dlpack__(max_version=max_version)
+
+        a, b = make_pair()
+        a.send(OnSecondGpu(np.ones(2)), stream=7)
+        print(b.recv(allocator=lambda *_: OnSecondGpu(np.zeros(2)))[0].array)
+        try:
+            a.send(OnSecondGpu(np.array([print])))
+        except BufferError:
+            print(vars(current))
+    """
+    assert run(script(code)) == "[1. 1.]\n{}\n"
 
 
 def test_a_message_over_the_limit_can_be_skipped(pair):

@@ -1,14 +1,16 @@
 """Non-blocking calls, asyncio, timeouts and threads."""
 
 import asyncio
+import contextlib
 import gc
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import tensorpipe_like as tpl
-from harness import LARGE, PATIENCE, transfer, wait_until
+from harness import LARGE, PATIENCE, transfer, wait_until, wait_until_collected
 
 
 def test_poll_and_wait(pair):
@@ -114,6 +116,88 @@ def test_cancelling_a_task_frees_the_target(pair):
     asyncio.run(give_up())
     assert transfer(pair, np.ones(2))[0].shape == (2,)
     assert not target.any()
+
+
+async def cancel_too_late(operation, complete):
+    task = asyncio.ensure_future(operation)
+    await asyncio.sleep(0)  # It only lets the task start.
+    complete()
+    operation.wait()
+    task.cancel()
+    await asyncio.wait([task])
+    assert task.cancelled()
+
+
+@pytest.mark.parametrize("asked", [False, True])
+@pytest.mark.parametrize("call", ["irecv", "iaccept"])
+def test_what_a_cancelled_task_took_is_kept_or_reported(pair, call, asked):
+    with (
+        warnings.catch_warnings(record=True) as caught,
+        tpl.listen("shm://") as listener,
+    ):
+        warnings.simplefilter("always")
+        operation, complete, kind = (
+            (pair[1].irecv(), pair[0].send, tpl.Message)
+            if call == "irecv"
+            else (listener.iaccept(), lambda: tpl.connect(listener.url), tpl.Pipe)
+        )
+        asyncio.run(cancel_too_late(operation, complete))
+        if asked:
+            assert isinstance(operation.result(), kind)
+        reference = weakref.ref(operation)
+        del operation
+        wait_until_collected(reference)
+        if not asked:
+            wait_until(lambda: caught)  # The courier may have let go last.
+    assert ["now lost" in str(each.message) for each in caught] == [True] * (not asked)
+
+
+def test_a_shielded_receive_outlasts_wait_for(pair):
+    async def receive():
+        received = pair[1].irecv()
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(asyncio.shield(received), 0)
+        pair[0].send(metadata=b"late")
+        return await received
+
+    assert asyncio.run(receive()).metadata == b"late"
+
+
+def test_async_with_closes_or_aborts():
+    async def main():
+        async with tpl.Context() as context:
+            async with context.listen("shm://") as listener:
+                async with await context.iconnect(listener.url):
+                    pass
+                with pytest.raises(ZeroDivisionError):
+                    async with await context.iconnect(listener.url):
+                        peers = [await listener.iaccept() for _ in range(2)]
+                        raise ZeroDivisionError
+            for pipe, kind in zip(peers, [EOFError, tpl.PeerLostError], strict=True):
+                with pytest.raises(kind):
+                    await pipe.irecv()
+            with pytest.raises(tpl.ClosedError):
+                await listener.iaccept()
+        with pytest.raises(tpl.ClosedError):
+            context.listen("shm://")
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_cycle_through_an_allocator_is_collected(pair, fails):
+    class Worker:
+        def allocate(self, name, shape, dtype, device):
+            return 1 / 0 if fails else np.empty(shape, dtype)
+
+    worker = Worker()
+    worker.received = pair[1].irecv(allocator=worker.allocate)
+    pair[0].send(np.ones(2))
+    with contextlib.suppress(ZeroDivisionError):
+        worker.received.result()
+    reference = weakref.ref(worker)
+    del worker
+    wait_until_collected(reference)
 
 
 def test_manual_progress():

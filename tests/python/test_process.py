@@ -1,6 +1,8 @@
 """Signals, exit and fork, each in an interpreter of its own."""
 
+import select
 import subprocess
+from pathlib import Path
 
 import pytest
 import tensorpipe_like as tpl
@@ -78,6 +80,36 @@ def test_ctrl_c_ends_any_other_wait(call):
     assert run(script(code)) == "interrupted\n"
 
 
+@pytest.mark.parametrize(
+    "calls, outcome",
+    [
+        ("other = a.isend(source); b.recv(into=target)", "None"),
+        ("other = b.irecv(into=target); a.send(source)", "WithdrawnError"),
+    ],
+)
+def test_ctrl_c_amid_a_transfer(calls, outcome):
+    code = f"""
+from relay import HUGE, Relay
+source, target = np.ones(HUGE, np.uint8), np.zeros(HUGE, np.uint8)
+with Relay() as relay:
+    a, b = relay.pair
+    try:
+        signal_when(lambda: target[0])
+        {calls}
+    except KeyboardInterrupt:
+        relay.resume()
+    try:
+        print(other.result())
+    except tpl.Error as error:
+        print(type(error).__name__)
+    target[:] = 0
+    a.send(metadata=b"next")
+    print(b.recv().metadata, target.any())
+"""
+    output = run(script(SIGNALLING + code), cwd=Path(__file__).parent)
+    assert output == f"{outcome}\nb'next' False\n"
+
+
 def test_a_handler_that_returns_leaves_the_call_alone():
     code = """
 signal.signal(signal.SIGUSR1, lambda *_: b.send(metadata=b"from the handler"))
@@ -129,6 +161,42 @@ def test_exit_delivers_what_was_sent():
         with pytest.raises(tpl.PeerClosedError):
             pipe.recv()
     assert process.returncode == 0
+
+
+def test_a_dropped_context_lingers_in_the_background():
+    code = """
+        pipe = tpl.Context(linger=1e6, peer_timeout=1e6).connect(sys.argv[1])
+        print("connected", flush=True)
+        input()
+        pipe.send(metadata=b"last")
+        del pipe
+        print("dropped", flush=True)
+    """
+    # Until this context is polled again, the other one cannot finish closing.
+    with tpl.Context(progress="manual", peer_timeout=1e6) as context:
+        listener = context.listen("shm://")
+        streams = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+        with subprocess.Popen(
+            script(code, listener.url), text=True, **streams
+        ) as child:
+            try:
+                pipe = listener.accept(timeout=PATIENCE)
+                while (
+                    child.stdout
+                    not in select.select([child.stdout, context], [], [])[0]
+                ):
+                    context.poll()
+                assert child.stdout.readline() == "connected\n"
+                print(file=child.stdin, flush=True)
+                assert select.select([child.stdout], [], [], PATIENCE)[0]
+                assert child.stdout.readline() == "dropped\n"
+                assert pipe.recv().metadata == b"last"
+                with pytest.raises(tpl.PeerClosedError):
+                    pipe.recv()
+                pipe.close()
+                assert child.wait(PATIENCE) == 0
+            finally:
+                child.kill()
 
 
 def test_fork_is_harmless():

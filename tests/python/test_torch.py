@@ -1,7 +1,10 @@
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import tensorpipe_like as tpl
-from harness import LARGE, transfer
+from harness import LARGE, transfer, wait_until
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -62,6 +65,30 @@ def test_rebinding_a_parameter_does_not_free_what_is_being_sent(pair):
     parameter.data = torch.zeros(1)
     assert torch.from_dlpack(pair[1].recv()[0]).eq(1).all()
     sent.result()
+
+
+@pytest.mark.parametrize("call, answer", [("send", "recv"), ("recv", "send")])
+def test_nor_does_rebinding_it_beside_a_blocking_call(connect, call, answer):
+    ours, theirs = connect(limits=tpl.Limits(ahead_bytes=0))
+    memory = np.ones(LARGE, "f")
+    reference = weakref.ref(memory)
+    parameter = nn.Parameter(torch.from_numpy(memory))
+    del memory
+
+    def pending():
+        info = ours.describe()
+        return info.sent.pending_operations + info.received.pending_operations
+
+    with ThreadPoolExecutor(1) as thread:
+        blocked = thread.submit(getattr(ours, call), parameter)
+        wait_until(pending)
+        parameter.data = torch.zeros(1)
+        kept = reference()
+        if kept is None:
+            ours.abort()
+        assert kept is not None
+        getattr(theirs, answer)(torch.ones(LARGE))
+        blocked.result()
 
 
 class Wrapper(torch.Tensor):
