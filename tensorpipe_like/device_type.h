@@ -26,7 +26,8 @@ class Fence {
   // ended badly.
   virtual absl::StatusOr<bool> Reached() = 0;
 
-  // Blocks until then, and looks every 100 us. Not for code on the loop.
+  // Blocks until then, and looks every 100 us. For helper threads, and on the
+  // loop only as a last resort.
   absl::Status Wait();
 };
 

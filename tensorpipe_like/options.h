@@ -73,9 +73,10 @@ struct ContextOptions {
   size_t eager_bytes = size_t{64} << 10;
 
   // How much of such messages each pipe holds unreceived before the peer's
-  // sends wait. It is exceeded by one message at most. For a peer that is
-  // stopped or not polled, a pipe also keeps this much unsent, and at least 16
-  // MiB.
+  // sends wait. It is exceeded by one message at most. A larger message counts
+  // as a quarter of its size, up to 256 KiB, until the peer has received it or
+  // seen it withdrawn. For a peer that is stopped or not polled, a pipe also
+  // keeps this much unsent, and at least 16 MiB.
   size_t credit_bytes = size_t{4} << 20;
 
   // A peer that falls silent is given up within this time, and after at least

@@ -16,6 +16,9 @@ class Contest {
  public:
   bool challengers_turn() const { return challengers_turn_; }
 
+  // Its next message pays for setting it up, and is not timed.
+  void OnChallengerOpened() { has_begun_ = false; }
+
   // A message was fetched at `start`, and has come at `end`.
   void Record(bool by_challenger, size_t bytes, absl::Duration start,
               absl::Duration end);

@@ -98,7 +98,9 @@ void Granter::Extend(uint64_t end) {
   if (!own.has_value() || end <= given_.end) return;
   given_.end = end;
   given_.lane = own->lane;
-  given_.most_bytes = std::min(own->most_bytes, terms_.ahead_bytes);
+  // It never falls, since a message may be on its way.
+  given_.most_bytes = std::max<uint64_t>(
+      given_.most_bytes, std::min(own->most_bytes, terms_.ahead_bytes));
   Send();
 }
 

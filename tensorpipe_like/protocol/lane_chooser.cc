@@ -99,14 +99,18 @@ void LaneChooser::OnFailed(uint64_t lane, const std::string& reason) {
   Decide(*candidate, State::kRefused, reason);
 }
 
-void LaneChooser::OnTick(absl::Duration elapsed) {
+void LaneChooser::OnTick(absl::Duration elapsed, bool is_idle) {
   for (Candidate& candidate : candidates_) {
     if (candidate.state != State::kReady || !candidate.traits.close_when_idle) {
       continue;
     }
     // A message that waits for one lane may be counting on another.
-    if (lanes_.HasTransfers(candidate.lane) || trying()) ++candidate.uses;
-    if (candidate.unused.Observe(candidate.uses, elapsed) < kIdleTime) continue;
+    const bool is_needed = trying() || lanes_.HasTransfers(candidate.lane);
+    if (is_needed) ++candidate.uses;
+    const bool is_unused =
+        candidate.unused.Observe(candidate.uses, elapsed) >= kIdleTime;
+    // Opening a lane again may fail, so a busy pipe keeps all but the optional.
+    if (!is_unused || !(is_idle || candidate.traits.must_be_faster)) continue;
     candidate.state = State::kUntried;
     lanes_.Close(candidate.lane);
     link_.Send(FrameType::kCloseLane, WireWriter().Number(candidate.lane));
@@ -144,7 +148,7 @@ LaneChooser::Candidate* LaneChooser::FindLive(uint64_t lane) {
 void LaneChooser::Try(Candidate& candidate) {
   candidate.lane = ++last_lane_;
   candidate.state = State::kTrying;
-  ++candidate.uses;
+  candidate.contest.OnChallengerOpened();
   candidate.remarked_again = candidate.has_delivered = false;
   const absl::Status status =
       lanes_.Open(candidate.lane, *candidate.channel, candidate.route);

@@ -57,8 +57,9 @@ class LaneChooser {
   // All of a message has come by one lane.
   void OnDelivered(uint64_t lane, size_t bytes, absl::Duration fetched_at);
 
-  // Closes the costly lanes that have had no transfer for kIdleTime.
-  void OnTick(absl::Duration elapsed);
+  // Closes the costly lanes that have had no transfer for kIdleTime, if the
+  // whole direction `is_idle` or they only might be faster.
+  void OnTick(absl::Duration elapsed, bool is_idle);
 
  private:
   enum class State { kUntried, kTrying, kReady, kRefused };

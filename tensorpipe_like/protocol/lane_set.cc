@@ -217,9 +217,8 @@ void LaneSet::Start(TransferState transfer) {
 }
 
 bool LaneSet::HasTransfers(uint64_t lane) const {
-  return std::any_of(
-      transfers_.begin(), transfers_.end(),
-      [lane](const auto& each) { return each.second.lane == lane; });
+  const End* end = FindOpen(lane);
+  return end != nullptr && end->transfer_count > 0;
 }
 
 void LaneSet::Cancel(uint64_t transfer_id) {

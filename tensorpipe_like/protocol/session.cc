@@ -355,7 +355,6 @@ void Session::Tick(absl::Duration elapsed) {
   }
 
   sender_.OnTick(elapsed);
-  receiver_.chooser().OnTick(elapsed);
   const absl::Duration no_send = sends_.Observe(sender_.activity(), elapsed);
   if (!sender_.empty() && no_send >= kLongWait &&
       no_send < kLongWait + elapsed) {
@@ -365,6 +364,7 @@ void Session::Tick(absl::Duration elapsed) {
   }
   const absl::Duration no_receive =
       receives_.Observe(receiver_.activity(), elapsed);
+  receiver_.chooser().OnTick(elapsed, /*is_idle=*/no_receive >= kIdleTime);
   if (no_receive >= kIdleTime) {
     receiver_.Trim();
     stream.reader.Trim();

@@ -196,10 +196,9 @@ TEST_F(SpiedUcx, OtherMemoryIsRegisteredOnlyWhileItIsSent) {
   WaitUntil([this] { return counts_->deregistrations == 3; });
 }
 
-TEST_F(SpiedUcx, ACancelledSendEndsAfterItsEndpointAndLeavesNoRegistration) {
+TEST_F(SpiedUcx, ACancelledSendEndsAfterItsEndpointAndItsBlockCanBeFreed) {
   counts_->swallows = true;
-  const Tensor tensor =
-      OrDie(link_->client_context.AllocateTensor(kUInt8, {kMiB}));
+  Tensor tensor = OrDie(link_->client_context.AllocateTensor(kUInt8, {kMiB}));
   const Operation send = link_->client.AsyncSend({.tensors = {tensor}});
   const Operation receive = link_->server.AsyncReceive({}, {});
   WaitUntil([this] { return counts_->sends == 1; });
@@ -209,6 +208,8 @@ TEST_F(SpiedUcx, ACancelledSendEndsAfterItsEndpointAndLeavesNoRegistration) {
   EXPECT_EQ(counts_->endpoints_closed_by_force, 1);
   EXPECT_EQ(counts_->workers_destroyed, 1);
   EXPECT_CAUSE(receive.Wait(), kWithdrawn);
+  EXPECT_EQ(counts_->deregistrations, 0);
+  tensor = {};
   WaitUntil([this] { return counts_->deregistrations == 1; });
 }
 

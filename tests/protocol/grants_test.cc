@@ -194,6 +194,18 @@ double ShareOfTheSlower(Contest& contest, absl::Duration& now,
   return absl::FDivDuration(wasted, duration);
 }
 
+TEST(Contest, DoesNotTimeTheOpeningOfTheChallenger) {
+  Contest contest;
+  absl::Duration now;
+  ShareOfTheSlower(contest, now, 0.5, absl::Seconds(4));
+  while (!contest.challengers_turn()) {
+    ShareOfTheSlower(contest, now, 0.5, absl::Milliseconds(1));
+  }
+  contest.OnChallengerOpened();
+  ShareOfTheSlower(contest, now, 0.01, absl::Milliseconds(1));
+  EXPECT_LT(ShareOfTheSlower(contest, now, 4, absl::Seconds(1)), 0.1);
+}
+
 TEST(Contest, KeepsToTheFasterChannelAndFollowsAChange) {
   for (const double gain : {4.0, 0.5}) {
     Contest contest;

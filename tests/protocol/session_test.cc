@@ -340,22 +340,25 @@ TEST(Session, IdleLanesCloseAndOpenAgainHoweverSlowly) {
   EXPECT_EQ(for_large->lanes_opened(), opened_before + 1);
 }
 
-TEST(Session, ALaneClosesWhenItIsIdleThoughThePipeIsNot) {
-  const auto channel = std::make_shared<FickleChannel>(
-      FickleChannel::Habits{.traits = {.close_when_idle = true}});
-  Simulation sim(0, {.channels = {channel}});
-  const auto lanes_after_a_minute_of = [&](size_t size) {
-    for (int second = 0; second < 60; ++second) {
-      sim.a.Send(std::string(size, 'x'));
-      sim.b.Receive(size);
-      sim.Pass(absl::Seconds(1));
-    }
-    return channel->lanes_opened();
-  };
-  const int opened = lanes_after_a_minute_of(kBulk);
-  EXPECT_EQ(lanes_after_a_minute_of(kBulk), opened);
-  EXPECT_EQ(lanes_after_a_minute_of(1), opened);
-  EXPECT_EQ(lanes_after_a_minute_of(kBulk), opened + 1);
+TEST(Session, ABusyPipeClosesOnlyTheUnusedLanesThatItCanDoWithout) {
+  for (const bool is_optional : {true, false}) {
+    const auto channel = std::make_shared<FickleChannel>(FickleChannel::Habits{
+        .traits = {.close_when_idle = true, .must_be_faster = is_optional}});
+    Simulation sim(0, {.channels = {channel}});
+    const auto lanes_after_a_minute_of = [&](size_t size) {
+      for (int second = 0; second < 60; ++second) {
+        sim.a.Send(std::string(size, 'x'));
+        sim.b.Receive(size);
+        sim.Settle();
+        sim.Pass(absl::Seconds(1));
+      }
+      return channel->lanes_opened();
+    };
+    const int opened = lanes_after_a_minute_of(kBulk);
+    EXPECT_EQ(lanes_after_a_minute_of(kBulk), opened);
+    EXPECT_EQ(lanes_after_a_minute_of(1), opened);
+    EXPECT_EQ(lanes_after_a_minute_of(kBulk), opened + (is_optional ? 1 : 0));
+  }
 }
 
 TEST(Session, AWaitIsCountedFromItsOwnBeginning) {

@@ -48,7 +48,7 @@ class UcxLane final : public SideLane {
       mover_->AwaitEnd();
     }
     loop_.Dispose(std::move(mover_));
-    loop_.Dispose(std::move(memory_));
+    DropMemory();
   }
 
   void Start(const Transfer& transfer) override {
@@ -122,12 +122,25 @@ class UcxLane final : public SideLane {
                                                     : Finish(job);
     }
     if (mover_ != nullptr) return;
-    // Without a mover nothing would let go of a block that is freed.
-    if (jobs_.empty() || epoch_.failed)
-      return loop_.Dispose(std::move(memory_));
+    if (jobs_.empty() || epoch_.failed) return WatchForFreedBlocks();
+    freed_watch_.reset();
     const absl::Status status = StartMover();
     epoch_.failed = !status.ok();
     Suspect(status);
+  }
+
+  // Without a mover nothing else would let go of them.
+  void WatchForFreedBlocks() {
+    if (memory_ == nullptr || freed_watch_ != nullptr) return;
+    auto watch =
+        loop_.WatchFd(memory_->block_freed_fd(), [this] { DropMemory(); });
+    if (!watch.ok()) return DropMemory();
+    freed_watch_ = *std::move(watch);
+  }
+
+  void DropMemory() {
+    freed_watch_.reset();
+    loop_.Dispose(std::move(memory_));
   }
 
   void Follow(const UcxMover::State& state) {
@@ -215,7 +228,8 @@ class UcxLane final : public SideLane {
   bool named_transports_ = false;
   std::optional<Doorbell> news_;
   std::unique_ptr<FdWatch> news_watch_;
-  std::shared_ptr<UcxMemory> memory_;  // A restarted mover takes it over.
+  std::shared_ptr<UcxMemory> memory_;  // It outlives the movers.
+  std::unique_ptr<FdWatch> freed_watch_;
   std::shared_ptr<UcxMover> mover_;
 };
 

@@ -20,8 +20,6 @@ constexpr SlotRing kIpcRing = {.slots = 4, .slot_bytes = size_t{8} << 20};
 // Room for any rounding of the ring to the driver's pages.
 constexpr size_t kMaxMappedBytes = size_t{512} << 20;
 
-// The sender leaves a token in the ring, and the receiver must read it there.
-
 // For helper threads only.
 absl::Status CopyAndWait(CopyQueue& queue, Device to, Device from, Copy copy) {
   TPL_ASSIGN_OR_RETURN(const auto fence, queue.Enqueue({to, from, {copy}}));
