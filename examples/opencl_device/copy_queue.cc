@@ -116,8 +116,10 @@ class OpenClCopyQueue final : public tpl::CopyQueue {
                          /*blocking_write=*/CL_FALSE, to_offset, size,
                          from.host + from_offset, 0, nullptr, nullptr);
     }
-    // OpenCL refuses to copy bytes onto themselves.
-    if (to.place.buffer == from.place.buffer && to_offset == from_offset) {
+    // OpenCL refuses ranges that overlap. If they are the same there is nothing
+    // to do, and otherwise the target's values are unspecified.
+    if (to.place.buffer == from.place.buffer &&
+        to_offset < from_offset + size && from_offset < to_offset + size) {
       return absl::OkStatus();
     }
     return OPENCL_CALL(clEnqueueCopyBuffer, queue_.get(), from.place.buffer,

@@ -187,6 +187,29 @@ TEST_F(OpenCl, CopiesBetweenBuffersAreAsOnTheCpu) {
   }
 }
 
+TEST_F(OpenCl, ACopyMayOverlapItselfAndTouchesOnlyItsTarget) {
+  constexpr int kFrom = 100;
+  constexpr int kSize = 50;
+  const auto queue = OrDie(type_.NewCopyQueue(device_.WithIndex(0)));
+  for (const int shift : {-kSize, 1 - kSize, -1, 0, 1, kSize - 1, kSize}) {
+    SCOPED_TRACE(shift);
+    Bytes expected = Noise(300, 1);
+    const Tensor tensor = Upload(expected);
+    char* const from = static_cast<char*>(tensor.view.data) + kFrom;
+    const Copy copy = {.to = from + shift, .from = from, .size = kSize};
+    ASSERT_OK_AND_ASSIGN(
+        const auto fence,
+        queue->Enqueue({.to = device_, .from = device_, .copies = {&copy, 1}}));
+    ASSERT_OK(fence->Wait());
+    const Bytes actual = Download(tensor);
+    const bool is_specified = shift % kSize == 0;
+    for (int i = kFrom; i < kFrom + kSize; ++i) {
+      expected[i + shift] = is_specified ? expected[i] : actual[i + shift];
+    }
+    EXPECT_EQ(actual, expected);
+  }
+}
+
 TEST_F(OpenCl, AStridedCopyMayBeLargerThanTheScratchBuffer) {
   constexpr int64_t kSize = 1'100'000;
   const Bytes source = Noise(kSize, 1);
