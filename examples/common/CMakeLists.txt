@@ -6,6 +6,7 @@ add_library(tpl_programs_common STATIC
   paths.cc
   peer_process.cc
   pipe_flags.cc
+  run_in_child.cc
   stop_signal.cc
   test_pattern.cc
   timings.cc

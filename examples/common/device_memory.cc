@@ -47,12 +47,9 @@ absl::StatusOr<DeviceMemory> DeviceMemory::Open(const tpl::Context& context,
 
 absl::StatusOr<tpl::Tensor> DeviceMemory::NewTensor(
     std::string name, tpl::DType dtype, const tpl::Dims& shape) const {
-  TPL_ASSIGN_OR_RETURN(const size_t size, tpl::ByteSize(dtype, shape));
-  tpl::Tensor tensor = {
-      .name = std::move(name),
-      .view = {.dtype = dtype, .shape = shape, .device = device_}};
-  TPL_ASSIGN_OR_RETURN(tensor.owner, context_->Allocate(device_, size));
-  tensor.view.data = tensor.owner.get();
+  TPL_ASSIGN_OR_RETURN(tpl::Tensor tensor,
+                       context_->AllocateTensor(dtype, shape, device_));
+  tensor.name = std::move(name);
   return tensor;
 }
 
@@ -104,6 +101,15 @@ absl::Status DeviceMemory::CopyAndWait(tpl::Device to, tpl::Device from,
     if (reached) return absl::OkStatus();
     std::this_thread::yield();
   }
+}
+
+DeviceLabel DeviceLabel::Parse(const std::string& description) {
+  const size_t gap = description.find(" (");
+  if (gap == std::string::npos || !description.ends_with(')')) {
+    return {description};
+  }
+  return {description.substr(0, gap),
+          description.substr(gap + 2, description.size() - gap - 3)};
 }
 
 }  // namespace programs

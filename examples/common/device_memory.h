@@ -61,6 +61,14 @@ class DeviceMemory {
   std::unique_ptr<tpl::CopyQueue> queue_;
 };
 
+// The parts of a DeviceMemory::description(), which may be a peer's.
+struct DeviceLabel {
+  static DeviceLabel Parse(const std::string& description);
+
+  std::string device;     // Such as "cuda:0".
+  std::string name = {};  // Empty for the CPU.
+};
+
 }  // namespace programs
 
 #endif  // EXAMPLES_COMMON_DEVICE_MEMORY_H_

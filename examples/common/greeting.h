@@ -19,6 +19,11 @@ absl::StatusOr<std::string> Greet(const tpl::Pipe& pipe,
                                   const std::string& device,
                                   const tpl::ReceiveDescriptorOptions& options);
 
+// In place of Greet(), for a peer that will not be served. Its Greet() fails
+// with `reason`. This starts to close the pipe, and does not wait.
+void TurnAway(const tpl::Pipe& pipe, const std::string& reason,
+              const tpl::CloseOptions& options);
+
 }  // namespace programs
 
 #endif  // EXAMPLES_COMMON_GREETING_H_

@@ -113,13 +113,13 @@ absl::Status PeerProcess::Wait() {
     return tpl::ErrnoError(errno, "waitpid");
   }
   if (WIFSIGNALED(result)) {
-    return absl::AbortedError(absl::StrCat("the peer process was killed: ",
+    return absl::UnknownError(absl::StrCat("the peer process was killed: ",
                                            strsignal(WTERMSIG(result))));
   }
   const int code = WEXITSTATUS(result);
   if (code == kExitSuccess) return absl::OkStatus();
   if (error.empty()) {
-    return absl::AbortedError(
+    return absl::UnknownError(
         absl::StrCat("the peer process ended with status ", code));
   }
   return code == kExitUsage ? absl::InvalidArgumentError(error)

@@ -41,7 +41,8 @@ class PeerProcess {
   void Terminate() const;
 
   // Waits for the child, given how this process's own part ended, and returns
-  // the error that came first. Call it once.
+  // the error that came first. That is kUnknown if the child was killed, or
+  // failed without a reason. Call it once.
   absl::Status Join(const absl::Status& own_result);
 
  private:

@@ -40,11 +40,12 @@ void PipeFlags::AddEndFlags(CommandLine& command_line) {
                    StoreIn(connect_url));
 }
 
-void PipeFlags::AddConnectFlags(CommandLine& command_line) {
+void PipeFlags::AddConnectFlags(CommandLine& command_line,
+                                const std::string& awaited) {
   command_line.AddValue(
       "--timeout SECONDS",
-      "How long to wait for a connection, and for the peer's first answer. "
-      "Default: 60.",
+      absl::StrCat("How long to wait for a connection, and for ", awaited,
+                   ". Default: 60."),
       timeout, ParseSeconds);
   command_line.AddSwitch(
       "--wait", "Keep trying, up to the timeout, while nobody listens.", wait);

@@ -17,10 +17,13 @@ namespace tpl = tensorpipe_like;
 // The flags that several programs share, so that each has one name and meaning.
 struct PipeFlags {
   void AddEndFlags(CommandLine& command_line);        // --listen, --connect
-  void AddConnectFlags(CommandLine& command_line);    // --timeout, --wait
   void AddPathFlags(CommandLine& command_line);       // --require, --forbid
   void AddDeviceFlag(CommandLine& command_line);      // --device
   void AddPeerDeviceFlag(CommandLine& command_line);  // --peer-device
+
+  // --timeout, --wait. `awaited` is what else the timeout bounds.
+  void AddConnectFlags(CommandLine& command_line,
+                       const std::string& awaited = "the peer's first answer");
 
   // --secret-file, --certificate, --key, --authorities, --allow-peers
   void AddCredentialFlags(CommandLine& command_line);

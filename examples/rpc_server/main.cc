@@ -89,7 +89,7 @@ int Main(int argc, char** argv) {
   flags.AddPathFlags(command_line);
   flags.AddCredentialFlags(command_line);
   flags.AddInsecureFlag(command_line);
-  flags.AddConnectFlags(command_line);
+  flags.AddConnectFlags(command_line, "each request and each reply");
   return command_line.Run(argc, argv, [&](const Operands& operands) {
     TPL_RETURN_IF_ERROR(ExpectOperands(operands, {}));
     TPL_RETURN_IF_ERROR(flags.Settle());

@@ -12,6 +12,7 @@ from pathlib import Path
 
 BIN = Path(os.environ["TPL_TEST_BIN"])
 HAVE_CUDA = "TPL_TEST_REQUIRE_CUDA" in os.environ
+SECURITY_MANUAL = Path(__file__).parents[2] / "docs" / "security.md"
 LOOPBACK = "tcp://127.0.0.1:0"
 FAILURE, USAGE = 1, 2
 
@@ -99,6 +100,21 @@ class ProgramTest(unittest.TestCase):
         path = self.folder / name
         path.write_text(f"a secret for tests only: {name}\n")
         return path
+
+    def follow_manual(self, heading):
+        """Runs the first block of commands under `heading` in security.md."""
+        pattern = rf"# {heading}\n.*?```sh\n(.*?)```"
+        commands = re.search(pattern, SECURITY_MANUAL.read_text(), re.DOTALL)[1]
+        subprocess.run(
+            ["bash", "-ec", commands], cwd=self.folder, check=True, capture_output=True
+        )
+
+    def certificate_flags(self, name):
+        return (
+            *("--certificate", self.folder / f"{name}.pem"),
+            *("--key", self.folder / f"{name}.key"),
+            *("--authorities", self.folder / "authority.pem"),
+        )
 
     def start(self, program, *args, **options):
         return Process(self, program, *args, **options)

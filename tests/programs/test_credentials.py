@@ -2,32 +2,13 @@
 
 import json
 import os
-import re
 import signal
 import subprocess
-from pathlib import Path
 
 from harness import FAILURE, LOOPBACK, USAGE, ProgramTest
 
-MANUAL = Path(__file__).parents[2] / "docs" / "security.md"
-
 
 class CredentialsTest(ProgramTest):
-    def follow_manual(self, heading):
-        """Runs the first block of commands under `heading`."""
-        pattern = rf"# {heading}\n.*?```sh\n(.*?)```"
-        commands = re.search(pattern, MANUAL.read_text(), re.DOTALL)[1]
-        subprocess.run(
-            ["bash", "-ec", commands], cwd=self.folder, check=True, capture_output=True
-        )
-
-    def certificate_flags(self, name):
-        return (
-            *("--certificate", self.folder / f"{name}.pem"),
-            *("--key", self.folder / f"{name}.key"),
-            *("--authorities", self.folder / "authority.pem"),
-        )
-
     def ping(self, url, *args, **options):
         flags = "--count", 1, "--require", "tcp", "--json", *args
         return json.loads(self.call("tpl", "ping", url, *flags, **options).stdout)

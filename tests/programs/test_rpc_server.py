@@ -20,6 +20,10 @@ class DefaultRunTest(ProgramTest):
         self.assertIn("8 clients made 10 calls each, and every sum", output.stdout)
         self.assertIn("stopped after 9 clients (1 lost)", output.stdout)
 
+    def test_help_says_that_the_timeout_bounds_every_call(self):
+        words = self.call("rpc_server", "--help").stdout.split()
+        self.assertIn("for each request and each reply", " ".join(words))
+
     def test_client_without_a_server(self):
         output = self.call("rpc_server", "--connect", self.dead_url(), status=FAILURE)
         self.assertIn("refused", output.stderr)

@@ -42,6 +42,23 @@ class InfoTest(TplTest):
         self.assertEqual(bool(cuda["devices"]), HAVE_CUDA)
         self.assertEqual(cuda["reason"] == "", HAVE_CUDA)
 
+    def test_rdma_devices_and_the_advice_to_use_ucx(self):
+        env = {**os.environ, "SYSFS_PATH": str(self.folder), "TPL_UCX": "off"}
+
+        def devices():
+            output = self.call("tpl", "info", "--json", env=env)
+            return json.loads(output.stdout)["rdma_devices"]
+
+        self.assertEqual(devices(), [])
+        self.assertNotIn("RDMA devices", self.call("tpl", "info", env=env).stdout)
+        for name in "mlx5_1", "mlx5_0":
+            (self.folder / "class/infiniband" / name).mkdir(parents=True)
+        self.assertEqual(devices(), ["mlx5_0", "mlx5_1"])
+        self.assertRegex(
+            self.call("tpl", "info", env=env).stdout,
+            r"RDMA devices\n  mlx5_0, mlx5_1\n  Only the ucx channel .*TPL_UCX=on",
+        )
+
 
 class ServeAndPingTest(TplTest):
     def test_ping_shows_the_paths_and_the_round_trip(self):
@@ -59,7 +76,7 @@ class ServeAndPingTest(TplTest):
             paths = "--require", f"{transport},basic"
             report = self.report("ping", url, "--count=2", "--size=1M", *paths)
             self.assertEqual(report["transport"], transport)
-            self.assertEqual(report["result"]["channels"], ["basic"])
+            self.assertEqual(report["result"]["channels_used"], ["basic"])
             self.assertEqual(report["result"]["bytes"], 1 << 20)
             self.assertEqual(report["result"]["round_trips"], 2)
         self.assertEqual(server.stop(signal.SIGTERM).stderr, "")
@@ -71,6 +88,16 @@ class ServeAndPingTest(TplTest):
         self.assertEqual(client.read_line(), "tpl/1 on cpu")
         self.assertEqual(self.report("ping", url, "--count=1")["transport"], "shm")
         self.assertEqual(server.stop(signal.SIGTERM).stderr, "")
+
+    def test_a_client_too_many_is_told_so(self):
+        server, url = self.serve("--require=tcp")
+        for _ in range(64):
+            client = self.start("scripted_peer", url)
+            client.tell(("send", "tpl/1 on cpu"), ("receive",))
+            self.assertEqual(client.read_line(), "tpl/1 on cpu")
+        output = self.call("tpl", "ping", url, status=FAILURE)
+        self.assertIn("turned this client away: it already serves 64", output.stderr)
+        server.stop(signal.SIGTERM)
 
     def test_tensor_over_the_limit_is_refused_and_the_server_goes_on(self):
         server, url = self.serve("--max-size", "1K")
@@ -127,7 +154,9 @@ class BenchTest(TplTest):
         report = self.report("bench", url, *QUICK, "--sizes=3,256K", "--forbid=shm,cma")
         self.assertEqual(report["transport"], "tcp")
         self.assertTrue(by_name(report["refused_transports"])["shm"]["reason"])
-        rows = [(row["bytes"], row["channels"]) for row in report["results"]]
+        for channel in report["channels"]:
+            self.assertEqual(channel["reason"] == "", channel["usable"], channel)
+        rows = [(row["bytes"], row["channels_used"]) for row in report["results"]]
         self.assertEqual(rows, [(3, ["inline"]), (256 << 10, ["basic"])])
         for row in report["results"]:
             times = [
@@ -143,9 +172,11 @@ class BenchTest(TplTest):
         name = by_name(self.report("info")["device_types"])["cuda"]["devices"][0]
         args = "--device=cuda", "--peer-device=cpu", "--require=cuda_staged"
         report = self.report("bench", *QUICK, "--sizes=128K", *args)
-        self.assertEqual(report["device"], f"cuda:0 ({name})")
+        self.assertEqual(report["device"], "cuda:0")
+        self.assertEqual(report["device_name"], name)
         self.assertEqual(report["peer_device"], "cpu")
-        self.assertIn("cuda_staged", report["results"][0]["channels"])
+        self.assertEqual(report["peer_device_name"], "")
+        self.assertIn("cuda_staged", report["results"][0]["channels_used"])
 
 
 @needs_cuda
@@ -162,7 +193,8 @@ class CeilingsTest(TplTest):
     def test_each_figure_has_its_channel_and_its_ceiling(self):
         report = self.ceilings("--sizes=1M,8")
         self.assertEqual(report["bytes"], 1 << 20)
-        self.assertIn("Simulated", report["device"])
+        self.assertEqual(report["device"], "cuda:0")
+        self.assertRegex(report["device_name"], r"^Simulated.*\(not a GPU\)$")
         self.assertTrue(report["simulated"])
         copy = "device-to-device copy"
         expected = {
@@ -183,7 +215,7 @@ class CeilingsTest(TplTest):
                 channel, ceiling, target = expected[name]
                 self.assertEqual(row["reason"], "")
                 self.assertEqual(row["bytes"], 1 << 20)
-                self.assertEqual(row["figure"]["channel"], channel)
+                self.assertEqual(row["figure"]["channels_used"], channel.split())
                 self.assertRegex(row["ceiling"]["name"], ceiling)
                 self.assertEqual(row["target"], target)
                 rates = [row[key]["bytes_per_second"] for key in ("figure", "ceiling")]
@@ -223,6 +255,16 @@ class CeilingsTest(TplTest):
         rows = by_name(report["comparisons"])
         self.assertIn("out of memory", rows["cuda_ipc_mapped"]["reason"])
         self.assertEqual(rows["small_tensors"]["reason"], "")
+
+    def test_a_killed_measurement_fails_the_command(self):
+        # The simulator aborts a process that leaks. With a peer on the CPU, the
+        # first table needs no shared GPU memory, and so is spared.
+        env = {**os.environ, "TPL_SIM_CUDA_FAIL": "cuMemRelease=1"}
+        args = "bench", "--device=cuda", "--peer-device=cpu", "--sizes=128K", *QUICK
+        no_core = "prlimit", "--core=0"
+        output = self.call("tpl", *args, prefix=no_core, env=env, status=FAILURE)
+        self.assertIn("killed", output.field("cuda_ipc"))
+        self.assertRegex(output.stderr, "tpl bench: cuda_ipc.*killed")
 
     def test_a_missing_device_fails_the_command(self):
         output = self.call("tpl", "bench", "--device=cuda:9", status=FAILURE)

@@ -9,6 +9,7 @@
 #include "examples/common/paths.h"
 #include "examples/common/peer_process.h"
 #include "examples/common/pipe_flags.h"
+#include "examples/common/run_in_child.h"
 #include "examples/common/units.h"
 #include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
@@ -18,7 +19,6 @@
 #include "tools/tpl/echo_client.h"
 #include "tools/tpl/echo_server.h"
 #include "tools/tpl/json_output.h"
-#include "tools/tpl/run_in_child.h"
 
 namespace programs {
 namespace {
@@ -126,10 +126,11 @@ absl::Status SweepAndCompare(const BenchOptions& options) {
   } else {
     PrintCeilingTable(report);
   }
-  // A path may be missing here, but none may damage data.
+  // A path may be missing here, but none may damage data or crash.
   for (const Comparison& row : report.comparisons) {
-    if (absl::IsDataLoss(row.status))
+    if (absl::IsDataLoss(row.status) || absl::IsUnknown(row.status)) {
       return tpl::Annotate(row.status, row.name);
+    }
   }
   return absl::OkStatus();
 }

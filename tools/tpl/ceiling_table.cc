@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "examples/common/units.h"
 #include "tensorpipe_like/errors.h"
 
@@ -28,7 +29,7 @@ void PrintComparison(const Comparison& row) {
   if (row.tensors > 1) {
     absl::StrAppendFormat(&against, " (%d x %s, %s)", row.tensors,
                           FormatSize(row.bytes / row.tensors),
-                          row.figure.channel);
+                          absl::StrJoin(row.figure.channels, " and "));
   }
   // The share is rounded down, so that a miss never shows as its target.
   absl::PrintF(

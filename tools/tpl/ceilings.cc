@@ -12,8 +12,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "examples/common/device_memory.h"
+#include "examples/common/run_in_child.h"
 #include "examples/common/units.h"
 #include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
@@ -21,7 +22,6 @@
 #include "tools/tpl/bare_copies.h"
 #include "tools/tpl/bare_ring.h"
 #include "tools/tpl/pipe_transfer.h"
-#include "tools/tpl/run_in_child.h"
 
 namespace programs {
 namespace {
@@ -35,7 +35,7 @@ absl::StatusOr<Speed> SpeedInChild(
   const auto job = [&]() -> absl::StatusOr<std::string> {
     TPL_ASSIGN_OR_RETURN(const Speed speed, measure());
     return absl::StrFormat("%.17g\n%s\n%s", speed.bytes_per_second,
-                           speed.transport, speed.channel);
+                           speed.transport, absl::StrJoin(speed.channels, ","));
   };
   TPL_ASSIGN_OR_RETURN(const std::string text, RunInChild(job));
   const std::vector<std::string> lines = absl::StrSplit(text, '\n');
@@ -43,7 +43,8 @@ absl::StatusOr<Speed> SpeedInChild(
   if (lines.size() != 3 || !absl::SimpleAtod(lines[0], &rate)) {
     return absl::InternalError("a measurement gave " + tpl::Quote(text));
   }
-  return Speed{rate, lines[1], lines[2]};
+  return Speed{rate, lines[1],
+               absl::StrSplit(lines[2], ',', absl::SkipEmpty())};
 }
 
 absl::StatusOr<Speed> PipeSpeed(const CeilingOptions& options,
@@ -143,10 +144,11 @@ absl::Status CompareSmallTensors(const CeilingOptions& options,
   TPL_RETURN_IF_ERROR(AddCeiling(
       row, "one flat tensor",
       PipeSpeed(options, {.flags = options.flags, .tensor_bytes = row.bytes})));
-  if (row.figure.channel == row.ceiling.channel) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      absl::StrCat("the data took ", row.figure.channel,
-                   ", but one flat tensor takes ", row.ceiling.channel));
+  if (row.figure.channels == row.ceiling.channels) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the data took ", absl::StrJoin(row.figure.channels, " and "),
+      ", but one flat tensor takes ",
+      absl::StrJoin(row.ceiling.channels, " and ")));
 }
 
 struct ComparisonPlan {
@@ -163,15 +165,6 @@ constexpr auto kComparisonPlans = std::to_array<ComparisonPlan>({
     {"transpose", 0.80, CompareTranspose},
     {"small_tensors", 0.50, CompareSmallTensors},  // Twice the time.
 });
-
-absl::StatusOr<std::string> DescribeInChild(tpl::Device device) {
-  return RunInChild([&]() -> absl::StatusOr<std::string> {
-    TPL_ASSIGN_OR_RETURN(const tpl::Context context, tpl::Context::Create());
-    TPL_ASSIGN_OR_RETURN(const DeviceMemory memory,
-                         DeviceMemory::Open(context, device));
-    return memory.description();
-  });
-}
 
 }  // namespace
 

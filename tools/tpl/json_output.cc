@@ -1,6 +1,7 @@
 #include "tools/tpl/json_output.h"
 
 #include "absl/strings/str_format.h"
+#include "examples/common/device_memory.h"
 #include "nlohmann/json.hpp"
 #include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/version.h"
@@ -46,7 +47,8 @@ Json ChannelJson(const tpl::ChannelInfo& channel) {
           {"source", channel.source.ToString()},
           {"target", channel.target.ToString()},
           {"usable", channel.usable},
-          {"detail", channel.detail},
+          {"reason", channel.usable ? "" : channel.detail},
+          {"remark", channel.usable ? channel.detail : ""},
           {"min_bytes", channel.min_bytes}};
 }
 
@@ -60,13 +62,17 @@ Json IdentityJson(const tpl::PeerIdentity& identity) {
 }
 
 Json LinkJson(const LinkReport& link) {
+  const DeviceLabel own = DeviceLabel::Parse(link.device);
+  const DeviceLabel peer = DeviceLabel::Parse(link.peer_device);
   return {
       {"url", link.url},
       {"peer", link.pipe.peer_name},
       {"peer_identity", IdentityJson(link.pipe.peer_identity)},
       {"cipher", link.pipe.cipher},
-      {"device", link.device},
-      {"peer_device", link.peer_device},
+      {"device", own.device},
+      {"device_name", own.name},
+      {"peer_device", peer.device},
+      {"peer_device_name", peer.name},
       {"transport", link.pipe.transport},
       {"refused_transports", ListOf(link.pipe.refused_transports, RefusalJson)},
       {"channels", ListOf(link.pipe.sent.channels, ChannelJson)}};
@@ -74,7 +80,7 @@ Json LinkJson(const LinkReport& link) {
 
 Json EchoJson(const EchoReport& echo) {
   return {{"bytes", echo.bytes},
-          {"channels", echo.channels},
+          {"channels_used", echo.channels},
           {"round_trips", echo.count},
           {"round_trip_us",
            {{"min", absl::ToDoubleMicroseconds(echo.min)},
@@ -92,7 +98,7 @@ Json RowJson(const BenchRow& row) {
 Json SpeedJson(const Speed& speed) {
   return {{"bytes_per_second", speed.bytes_per_second},
           {"transport", speed.transport},
-          {"channel", speed.channel}};
+          {"channels_used", speed.channels}};
 }
 
 Json ComparisonJson(const Comparison& row) {
@@ -112,7 +118,9 @@ Json ComparisonJson(const Comparison& row) {
 }
 
 Json CeilingsJson(const CeilingReport& report) {
-  return {{"device", report.device},
+  const DeviceLabel label = DeviceLabel::Parse(report.device);
+  return {{"device", label.device},
+          {"device_name", label.name},
           {"simulated", report.simulated},
           {"bytes", report.bytes},
           {"no_verdict", report.no_verdict},

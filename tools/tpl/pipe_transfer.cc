@@ -134,14 +134,14 @@ absl::StatusOr<Speed> RequestAndTime(const std::string& url,
   const tpl::PipeInfo after = pipe.Describe();
   TPL_RETURN_IF_ERROR(ApplyPatterns(CheckPattern, bench.memory, targets, seed));
 
-  const std::string used =
-      absl::StrJoin(ChannelsUsed(after.received, before), " and ");
-  if (!transfer.channel.empty() && used != transfer.channel) {
+  const std::vector<std::string> used = ChannelsUsed(after.received, before);
+  if (!transfer.channel.empty() && used != std::vector{transfer.channel}) {
     return absl::FailedPreconditionError(
-        absl::StrCat("the data took ", used, ", not ", transfer.channel));
+        absl::StrCat("the data took ", absl::StrJoin(used, " and "), ", not ",
+                     transfer.channel));
   }
   return Speed{
-      .bytes_per_second = rate, .transport = after.transport, .channel = used};
+      .bytes_per_second = rate, .transport = after.transport, .channels = used};
 }
 
 absl::StatusOr<Speed> MeasureFromThread(const Transfer& transfer, uint64_t seed,

@@ -56,7 +56,7 @@ struct BenchRow {
 struct Speed {
   double bytes_per_second = 0;
   std::string transport = {};  // Both are empty where no pipe was used.
-  std::string channel = {};
+  std::vector<std::string> channels = {};
 };
 
 // A path's speed, beside the most that it could be.

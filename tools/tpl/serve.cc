@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "examples/common/command_line.h"
 #include "examples/common/device_memory.h"
+#include "examples/common/greeting.h"
 #include "examples/common/peer_process.h"
 #include "examples/common/pipe_flags.h"
 #include "examples/common/stop_signal.h"
@@ -59,8 +60,10 @@ absl::Status Serve(const std::string& url, const PipeFlags& flags,
   while ((pipe = listener.Accept({.stop = signal.token()})).ok()) {
     clients.remove_if(HasEnded);
     if (clients.size() == kMaxClients) {
-      pipe->AsyncSend({.metadata = "the server has too many clients"});
-      pipe->AsyncClose({.timeout = kGracePeriod});
+      TurnAway(*pipe,
+               absl::StrFormat("it already serves %d, which is its limit",
+                               kMaxClients),
+               {.timeout = kGracePeriod});
       continue;
     }
     clients.push_back(std::async(

@@ -1,10 +1,11 @@
-#ifndef TOOLS_TPL_RUN_IN_CHILD_H_
-#define TOOLS_TPL_RUN_IN_CHILD_H_
+#ifndef EXAMPLES_COMMON_RUN_IN_CHILD_H_
+#define EXAMPLES_COMMON_RUN_IN_CHILD_H_
 
 #include <functional>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "tensorpipe_like/device.h"
 
 namespace programs {
 
@@ -14,6 +15,9 @@ namespace programs {
 absl::StatusOr<std::string> RunInChild(
     const std::function<absl::StatusOr<std::string>()>& job);
 
+// The device with its name, or why it cannot be used.
+absl::StatusOr<std::string> DescribeInChild(tensorpipe_like::Device device);
+
 }  // namespace programs
 
-#endif  // TOOLS_TPL_RUN_IN_CHILD_H_
+#endif  // EXAMPLES_COMMON_RUN_IN_CHILD_H_

@@ -1,5 +1,6 @@
-#include "tools/tpl/run_in_child.h"
+#include "examples/common/run_in_child.h"
 
+#include "examples/common/device_memory.h"
 #include "examples/common/peer_process.h"
 #include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
@@ -21,6 +22,15 @@ absl::StatusOr<std::string> RunInChild(
   std::string text = child.url().substr(1);
   if (code != absl::StatusCode::kOk) return absl::Status(code, text);
   return text;
+}
+
+absl::StatusOr<std::string> DescribeInChild(tpl::Device device) {
+  return RunInChild([&]() -> absl::StatusOr<std::string> {
+    TPL_ASSIGN_OR_RETURN(const tpl::Context context, tpl::Context::Create());
+    TPL_ASSIGN_OR_RETURN(const DeviceMemory memory,
+                         DeviceMemory::Open(context, device));
+    return memory.description();
+  });
 }
 
 }  // namespace programs
