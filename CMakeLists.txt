@@ -49,8 +49,8 @@ if(TPL_BUILD_PROGRAMS)
   add_subdirectory(benchmarks)
   add_custom_target(programs)
   add_dependencies(programs
-    checkpoint_sync crowd encryption load ping_pong reaction rpc_server strides tpl trainer
-    yardstick)
+    checkpoint_sync crowd encryption links load ping_pong reaction rpc_server strides tpl
+    trainer yardstick)
   if(OpenCL_FOUND)
     add_dependencies(programs opencl_device)
   endif()

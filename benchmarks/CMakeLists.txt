@@ -1,3 +1,4 @@
+add_subdirectory(common)
 add_subdirectory(crowd)
 add_subdirectory(encryption)
 add_subdirectory(links)

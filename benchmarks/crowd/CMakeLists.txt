@@ -1,3 +1,3 @@
-add_executable(crowd main.cc usage.cc)
+add_executable(crowd main.cc)
 tpl_target_defaults(crowd)
-target_link_libraries(crowd PRIVATE tpl_programs_common)
+target_link_libraries(crowd PRIVATE tpl_benchmarks_common)

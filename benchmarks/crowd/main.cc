@@ -12,7 +12,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "benchmarks/crowd/usage.h"
+#include "benchmarks/common/usage.h"
 #include "examples/common/command_line.h"
 #include "examples/common/peer_process.h"
 #include "examples/common/timings.h"
@@ -76,8 +76,8 @@ absl::Status Serve(const Announce& announce) {
 
 class Client {
  public:
-  Client(std::string url, absl::Duration window)
-      : url_(std::move(url)), window_(window) {}
+  Client(std::string url, absl::Duration duration)
+      : url_(std::move(url)), duration_(duration) {}
 
   absl::Status Run() {
     TPL_ASSIGN_OR_RETURN(context_, tpl::Context::Create());
@@ -128,11 +128,11 @@ class Client {
 
   absl::Status ReportIdling(const char* state, const BothEnds& without_pipes) {
     TPL_ASSIGN_OR_RETURN(const BothEnds before, Sample());
-    absl::SleepFor(window_);
+    absl::SleepFor(duration_);
     TPL_ASSIGN_OR_RETURN(const BothEnds after, Sample());
     const auto cpu_percent = [&](int end) {
       return 100 * absl::FDivDuration(
-                       after[end].cpu_time - before[end].cpu_time, window_);
+                       after[end].cpu_time - before[end].cpu_time, duration_);
     };
     const auto per_pipe = [&](int64_t Usage::*field, int end) {
       return static_cast<double>(after[end].*field -
@@ -191,17 +191,17 @@ class Client {
   }
 
   const std::string url_;
-  const absl::Duration window_;
+  const absl::Duration duration_;
   tpl::Context context_;
   pid_t server_ = 0;
   bool missed_a_mark_ = false;
 };
 
-absl::Status Run(const Operands& operands, absl::Duration window) {
+absl::Status Run(const Operands& operands, absl::Duration duration) {
   TPL_RETURN_IF_ERROR(ExpectOperands(operands, {}));
   TPL_RETURN_IF_ERROR(AllowDescriptors(4 * kIdlePipes));
   TPL_ASSIGN_OR_RETURN(PeerProcess server, PeerProcess::Start(Serve));
-  Client client(server.url(), window);
+  Client client(server.url(), duration);
   TPL_RETURN_IF_ERROR(server.Join(client.Run()));
   return client.missed_a_mark() ? absl::OutOfRangeError("a mark was missed")
                                 : absl::OkStatus();
@@ -211,13 +211,13 @@ absl::Status Run(const Operands& operands, absl::Duration window) {
 }  // namespace programs
 
 int main(int argc, char** argv) {
-  absl::Duration window = absl::Seconds(20);
+  absl::Duration duration = absl::Seconds(20);
   programs::CommandLine command_line("crowd", programs::kIntroduction);
-  command_line.AddValue("--window SECONDS",
-                        "how long to watch idle pipes (default: 20, which is "
-                        "four heartbeats)",
-                        window, programs::ParseSeconds);
+  command_line.AddValue("--duration SECONDS",
+                        "How long to watch idle pipes. Default: 20, which is "
+                        "four heartbeats.",
+                        duration, programs::ParseSeconds);
   return command_line.Run(argc, argv, [&](const programs::Operands& operands) {
-    return programs::Run(operands, window);
+    return programs::Run(operands, duration);
   });
 }

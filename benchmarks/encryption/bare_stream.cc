@@ -1,15 +1,11 @@
 #include "benchmarks/encryption/bare_stream.h"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <sys/socket.h>
-
-#include <cerrno>
 #include <cstdio>
 #include <cstring>
 #include <utility>
 
-#include "tensorpipe_like/errors.h"
+#include "benchmarks/common/loopback_socket.h"
+#include "tensorpipe_like/status_macros.h"
 
 namespace programs {
 namespace {
@@ -27,13 +23,6 @@ unsigned FixedKey(SSL* /*ssl*/, const char* /*name*/, unsigned char* key,
   return kKeyBytes;
 }
 
-sockaddr_in Loopback(uint16_t port) {
-  return {.sin_family = AF_INET,
-          .sin_port = htons(port),
-          .sin_addr = {htonl(INADDR_LOOPBACK)},
-          .sin_zero = {}};
-}
-
 absl::Status BareError() {
   return absl::UnavailableError("the bare stream failed");
 }
@@ -41,32 +30,17 @@ absl::Status BareError() {
 }  // namespace
 
 absl::StatusOr<BareStream> BareStream::Accept(const Announce& announce) {
-  const tpl::UniqueFd door(socket(AF_INET, SOCK_STREAM, 0));
-  sockaddr_in address = Loopback(0);
-  auto* const generic = reinterpret_cast<sockaddr*>(&address);
-  socklen_t size = sizeof address;
-  if (bind(door.get(), generic, size) != 0 || listen(door.get(), 1) != 0 ||
-      getsockname(door.get(), generic, &size) != 0) {
-    return tpl::ErrnoError(errno, "cannot listen");
-  }
-  announce(std::to_string(ntohs(address.sin_port)));
-  return Start(tpl::UniqueFd(accept(door.get(), nullptr, nullptr)), true);
+  TPL_ASSIGN_OR_RETURN(tpl::UniqueFd socket, AcceptOnLoopback(announce));
+  return Start(std::move(socket), true);
 }
 
-absl::StatusOr<BareStream> BareStream::Connect(const std::string& port) {
-  tpl::UniqueFd fd(socket(AF_INET, SOCK_STREAM, 0));
-  const sockaddr_in address = Loopback(std::stoi(port));
-  if (connect(fd.get(), reinterpret_cast<const sockaddr*>(&address),
-              sizeof address) != 0) {
-    return tpl::ErrnoError(errno, "cannot connect");
-  }
-  return Start(std::move(fd), false);
+absl::StatusOr<BareStream> BareStream::Connect(const std::string& url) {
+  TPL_ASSIGN_OR_RETURN(tpl::UniqueFd socket, ConnectToLoopback(url));
+  return Start(std::move(socket), false);
 }
 
 absl::StatusOr<BareStream> BareStream::Start(tpl::UniqueFd socket,
                                              bool accepts) {
-  const int on = 1;
-  setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   const std::unique_ptr<SSL_CTX, void (*)(SSL_CTX*)> context(
       SSL_CTX_new(TLS_method()), &SSL_CTX_free);
   if (context == nullptr) return BareError();

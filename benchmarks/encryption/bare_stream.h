@@ -17,7 +17,7 @@ namespace programs {
 class BareStream {
  public:
   static absl::StatusOr<BareStream> Accept(const Announce& announce);
-  static absl::StatusOr<BareStream> Connect(const std::string& port);
+  static absl::StatusOr<BareStream> Connect(const std::string& url);
 
   // Each moves all of the bytes.
   absl::Status Write(const char* data, size_t size) const;

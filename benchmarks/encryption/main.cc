@@ -1,10 +1,10 @@
 // Compares an encrypted pipe's bulk rate with that of OpenSSL by itself.
-#include <algorithm>
 #include <array>
 #include <functional>
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "benchmarks/common/median.h"
 #include "benchmarks/encryption/bare_stream.h"
 #include "examples/common/command_line.h"
 #include "examples/common/timings.h"
@@ -146,11 +146,6 @@ absl::StatusOr<double> MeasureRate(Open open, size_t size,
   return rate;
 }
 
-double Median(std::vector<double> rates) {
-  std::sort(rates.begin(), rates.end());
-  return rates[rates.size() / 2];
-}
-
 absl::Status Compare(absl::Duration duration, size_t repeats) {
   absl::PrintF("%-10s %12s %12s %8s\n", "buffer", "pipe GB/s", "bare GB/s",
                "share");
@@ -162,9 +157,9 @@ absl::Status Compare(absl::Duration duration, size_t repeats) {
       TPL_ASSIGN_OR_RETURN(piped[i], MeasureRate(&OpenPipe, size, duration));
       TPL_ASSIGN_OR_RETURN(bare[i], MeasureRate(&OpenBare, size, duration));
     }
-    const double share = Median(piped) / Median(bare);
+    const double share = MedianOf(piped) / MedianOf(bare);
     absl::PrintF("%-10s %12.2f %12.2f %7.0f%%\n", FormatSize(size),
-                 Median(piped) / 1e9, Median(bare) / 1e9, 100 * share);
+                 MedianOf(piped) / 1e9, MedianOf(bare) / 1e9, 100 * share);
     if (share < kMark) verdict = absl::AbortedError("the mark is missed");
   }
   return verdict;

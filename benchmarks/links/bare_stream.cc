@@ -1,11 +1,10 @@
-#include "benchmarks/links/loopback_socket.h"
+#include "benchmarks/common/loopback_socket.h"
 #include "benchmarks/links/stream.h"
 
 namespace programs {
 
 absl::Status BareSink(const Stream& stream, const Announce& announce) {
-  TPL_ASSIGN_OR_RETURN(const UniqueFd listener, ListenOnLoopback(announce));
-  TPL_ASSIGN_OR_RETURN(const UniqueFd socket, AcceptFrom(listener));
+  TPL_ASSIGN_OR_RETURN(const UniqueFd socket, AcceptOnLoopback(announce));
   Payload payload(stream.size);
   for (int answers = 0; answers < 2; answers += payload[0]) {
     TPL_RETURN_IF_ERROR(ReadAll(socket, payload.data(), payload.size()));

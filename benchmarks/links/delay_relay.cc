@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "benchmarks/links/loopback_socket.h"
+#include "benchmarks/common/loopback_socket.h"
 #include "examples/common/timings.h"
 #include "tensorpipe_like/status_macros.h"
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "benchmarks/common/median.h"
 #include "benchmarks/links/delay_relay.h"
 #include "benchmarks/links/stream.h"
 #include "examples/common/command_line.h"
@@ -29,6 +30,7 @@ one is missed. scripts/measure-links runs all three, on links that it makes.
 )";
 
 constexpr size_t kMiB = size_t{1} << 20;
+constexpr size_t kFewestQueued = 200;
 
 struct Settings {
   absl::Duration duration = absl::Seconds(2);
@@ -62,14 +64,23 @@ class LinkBench {
       const Case blocking = {NewStream(kMiB), link};
       Case posting = blocking;
       posting.stream.posted = 16;
+      // As many as the link carries in a turn.
+      Case queuing = {blocking.stream, link, &PipeSink, &QueuedSource};
+      queuing.stream.queued = std::max(
+          kFewestQueued,
+          static_cast<size_t>(absl::ToDoubleSeconds(settings_.duration) *
+                              link.bytes_per_second) /
+              kMiB);
       TPL_ASSIGN_OR_RETURN(
           const auto rates,
           Medians({{blocking.stream, link, &BareSink, &BareSource},
                    blocking,
-                   posting}));
+                   posting,
+                   queuing}));
       const std::string name = absl::StrFormat("%d Gbit/s, ", gigabits);
       Compare(name + "one receive at a time / bare", rates[1], rates[0], 0.8);
       Compare(name + "16 receives posted / bare", rates[2], rates[0], 0.8);
+      Compare(name + "all sends queued / bare", rates[3], rates[0], 0.8);
     }
     const LongLink link = {absl::Milliseconds(10), 5e9 / 8};
     const Case granted = {NewStream(kMiB), link, &LatencySink, &LatencySource};
@@ -149,9 +160,9 @@ class LinkBench {
                            Measure(cases[turn % cases.size()]));
     }
     std::vector<double> medians;
-    for (std::vector<double>& each : figures) {
-      std::sort(each.begin(), each.end());
-      medians.push_back(each[each.size() / 2]);
+    medians.reserve(figures.size());
+    for (const std::vector<double>& each : figures) {
+      medians.push_back(MedianOf(each));
     }
     return medians;
   }
@@ -196,7 +207,7 @@ int main(int argc, char** argv) {
                         settings.duration, programs::ParseSeconds);
   command_line.AddValue("--repeats N", "Turns for each figure. Default: 3.",
                         settings.repeats, programs::ParseCount);
-  command_line.AddValue("--listen URL",
+  command_line.AddValue("--receiver-url URL",
                         "Where the receiver listens, without credentials.",
                         settings.listen_url, text);
   command_line.AddValue("--namespace NAME",

@@ -1,8 +1,8 @@
-#include <algorithm>
 #include <chrono>
 #include <deque>
 #include <thread>
 
+#include "benchmarks/common/median.h"
 #include "benchmarks/links/stream.h"
 #include "tensorpipe_like/tensorpipe_like.h"
 
@@ -88,6 +88,29 @@ absl::StatusOr<double> PipeSource(const Stream& stream,
       [&] { return end.pipe.ReceiveInto({}).status(); });
 }
 
+absl::StatusOr<double> QueuedSource(const Stream& stream,
+                                    const std::string& url) {
+  Payload more = NewPayload(stream.size);
+  Payload last = more;
+  last[0] = 1;
+  TPL_ASSIGN_OR_RETURN(const PipeEnd end, ConnectPipe(stream, url));
+  double rate = 0;
+  for (const size_t count : {size_t{1}, stream.queued}) {  // A warm-up first.
+    std::vector<tpl::Operation> sends(count);
+    const Stopwatch stopwatch;
+    for (size_t i = 0; i < count; ++i) {
+      sends[i] =
+          end.pipe.AsyncSend({"", TensorsOf(i + 1 < count ? more : last)});
+    }
+    absl::Status sent;
+    for (const tpl::Operation& send : sends) sent.Update(send.Wait());
+    TPL_RETURN_IF_ERROR(sent);
+    TPL_RETURN_IF_ERROR(end.pipe.ReceiveInto({}).status());
+    rate = BytesPerSecond(count * stream.size, stopwatch.Elapsed());
+  }
+  return rate;
+}
+
 absl::Status LatencySink(const Stream& stream, const Announce& announce) {
   Payload payload(stream.size);
   TPL_ASSIGN_OR_RETURN(const PipeEnd end, AcceptPipe(stream, announce));
@@ -102,16 +125,15 @@ absl::StatusOr<double> LatencySource(const Stream& stream,
                                      const std::string& url) {
   Payload payload = NewPayload(stream.size);
   TPL_ASSIGN_OR_RETURN(const PipeEnd end, ConnectPipe(stream, url));
-  std::vector<int64_t> samples;
+  std::vector<double> samples;
   while (samples.size() < kLatencySamples) {
     std::this_thread::sleep_for(kTimeToPost);
     const int64_t start = SteadyNanoseconds();
     TPL_RETURN_IF_ERROR(end.pipe.Send({"", TensorsOf(payload)}));
     TPL_ASSIGN_OR_RETURN(const tpl::Message answer, end.pipe.Receive());
-    samples.push_back(std::stoll(answer.metadata) - start);
+    samples.push_back(static_cast<double>(std::stoll(answer.metadata) - start));
   }
-  std::sort(samples.begin(), samples.end());
-  return static_cast<double>(samples[kLatencySamples / 2]) / 1e9;
+  return MedianOf(samples) / 1e9;
 }
 
 }  // namespace programs

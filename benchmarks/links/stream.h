@@ -27,6 +27,7 @@ struct Stream {
   tensorpipe_like::ContextOptions options = {};
   tensorpipe_like::PathPolicy paths = {};
   size_t posted = 1;  // Receives at a time.
+  size_t queued = 1;  // QueuedSource sends so many, whatever the duration.
   std::string listen_url = kLoopbackUrl;
 };
 
@@ -36,7 +37,7 @@ using Sink = absl::Status(const Stream& stream, const Announce& announce);
 using Source = absl::StatusOr<double>(const Stream& stream,
                                       const std::string& url);
 Sink BareSink, PipeSink, LatencySink;
-Source BareSource, PipeSource, LatencySource;
+Source BareSource, PipeSource, QueuedSource, LatencySource;
 
 // A message's first byte asks for an answer, and the rest is a pattern.
 using Payload = std::vector<char>;

@@ -1,5 +1,4 @@
 add_executable(load
-  ../crowd/usage.cc
   bare_echo.cc
   bulk.cc
   cores.cc
@@ -17,4 +16,4 @@ add_executable(load
   team.cc
 )
 tpl_target_defaults(load)
-target_link_libraries(load PRIVATE tpl_programs_common)
+target_link_libraries(load PRIVATE tpl_benchmarks_common)

@@ -11,12 +11,12 @@
 
 namespace programs {
 
-// Announces its port, and answers one client until that closes.
+// Announces its URL, and answers one client until that closes.
 absl::Status ServeBareEchoes(const Announce& announce);
 
 class BareEchoClient {
  public:
-  absl::Status Connect(const std::string& port);
+  absl::Status Connect(const std::string& url);
   absl::Status Echo();
 
  private:

@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "benchmarks/crowd/usage.h"
+#include "benchmarks/common/usage.h"
 #include "benchmarks/load/echo.h"
 #include "benchmarks/load/scenarios.h"
 #include "tensorpipe_like/status_macros.h"

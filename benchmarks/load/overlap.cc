@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "benchmarks/common/median.h"
 #include "benchmarks/load/cores.h"
 #include "benchmarks/load/scenarios.h"
 #include "benchmarks/load/sink.h"

@@ -1,18 +1,13 @@
 #include "benchmarks/load/report.h"
 
-#include <algorithm>
 #include <cstdio>
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "benchmarks/common/median.h"
 #include "examples/common/units.h"
 
 namespace programs {
-
-double MedianOf(std::vector<double> values) {
-  std::sort(values.begin(), values.end());
-  return values[values.size() / 2];
-}
 
 void Comparison::AddTurn(absl::Duration subject, absl::Duration baseline) {
   subjects_.Add(subject);

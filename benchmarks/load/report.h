@@ -10,9 +10,6 @@
 
 namespace programs {
 
-// There must be a value.
-double MedianOf(std::vector<double> values);
-
 struct Mark {
   static Mark AtMost(double limit) { return {limit, true}; }
   static Mark AtLeast(double limit) { return {limit, false}; }

@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "benchmarks/reaction/trials.h"
 #include "examples/common/command_line.h"
+#include "examples/common/run_in_child.h"
 #include "examples/common/timings.h"
 #include "examples/common/units.h"
 #include "tensorpipe_like/errors.h"
@@ -66,7 +67,7 @@ std::vector<Path> ChoosePaths(const Flags& flags) {
                              {"shm", "cuda_staged", kCpu, kGpu},
                              {"shm", "cuda_staged", kGpu, kCpu},
                              {"shm", "cuda_ipc", kGpu, kGpu}};
-  const absl::StatusOr<std::string> gpu = DescribeDevice(kGpu);
+  const absl::StatusOr<std::string> gpu = DescribeInChild(kGpu);
   absl::PrintF("CUDA: %s\n", gpu.ok() ? *gpu : tpl::MessageOf(gpu.status()));
   std::erase_if(paths, [&](const Path& path) {
     return (!gpu.ok() && (path.source.is_cuda() || path.target.is_cuda())) ||
@@ -139,7 +140,7 @@ absl::Status Run(const Flags& flags) {
 int main(int argc, char** argv) {
   programs::Flags flags;
   programs::CommandLine command_line("reaction", programs::kIntroduction);
-  command_line.AddValue("--trials COUNT", "For each figure. Default: 20.",
+  command_line.AddValue("--repeats N", "Trials for each figure. Default: 20.",
                         flags.trials, programs::ParseCount);
   command_line.AddValue("--size SIZE", "Of the tensor. Default: 64M.",
                         flags.tensor_bytes, programs::ParseSize);

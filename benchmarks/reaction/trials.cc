@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <functional>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -13,25 +12,13 @@
 #include "absl/time/clock.h"
 #include "examples/common/device_memory.h"
 #include "examples/common/peer_process.h"
+#include "examples/common/run_in_child.h"
 #include "examples/common/timings.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/tensorpipe_like.h"
 
 namespace programs {
 namespace {
-
-// Gives the text that `work` makes in a child process.
-absl::StatusOr<std::string> InAChild(
-    const std::function<absl::StatusOr<std::string>()>& work) {
-  const auto report = [&work](const Announce& announce) {
-    const absl::StatusOr<std::string> text = work();
-    if (text.ok()) announce(*text);
-    return text.status();
-  };
-  TPL_ASSIGN_OR_RETURN(PeerProcess child, PeerProcess::Start(report));
-  TPL_RETURN_IF_ERROR(child.Join(absl::OkStatus()));
-  return child.url();
-}
 
 tpl::PathPolicy PolicyOf(const Path& path) {
   return {.require = {path.transport, path.channel}};
@@ -168,20 +155,11 @@ absl::StatusOr<absl::Duration> Measure(const Trial& trial) {
 absl::StatusOr<absl::Duration> TimeReaction(const Trial& trial) {
   TPL_ASSIGN_OR_RETURN(
       const std::string nanoseconds,
-      InAChild([&trial]() -> absl::StatusOr<std::string> {
+      RunInChild([&trial]() -> absl::StatusOr<std::string> {
         TPL_ASSIGN_OR_RETURN(const absl::Duration reaction, Measure(trial));
         return absl::StrCat(absl::ToInt64Nanoseconds(reaction));
       }));
   return absl::Nanoseconds(std::stoll(nanoseconds));
-}
-
-absl::StatusOr<std::string> DescribeDevice(tpl::Device device) {
-  return InAChild([device]() -> absl::StatusOr<std::string> {
-    TPL_ASSIGN_OR_RETURN(const tpl::Context context, tpl::Context::Create());
-    TPL_ASSIGN_OR_RETURN(const DeviceMemory memory,
-                         DeviceMemory::Open(context, device));
-    return memory.description();
-  });
 }
 
 }  // namespace programs

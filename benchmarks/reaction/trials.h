@@ -40,14 +40,10 @@ struct Trial {
   double moment = 0;
 };
 
-// Each of these forks, and so needs a process without contexts or CUDA.
-
 // The time from the event to the end of the operation under way, or of the next
 // if that one succeeds. It is an error if that ends for another cause.
+// It forks, and so needs a process without contexts or CUDA.
 absl::StatusOr<absl::Duration> TimeReaction(const Trial& trial);
-
-// The device with its name, or why it cannot be used.
-absl::StatusOr<std::string> DescribeDevice(tpl::Device device);
 
 }  // namespace programs
 

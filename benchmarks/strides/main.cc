@@ -187,7 +187,7 @@ int main(int argc, char** argv) {
   bool shared = false;
   programs::CommandLine command_line("strides", programs::kIntroduction);
   flags.AddPathFlags(command_line);
-  command_line.AddValue("--count N", "How many rounds. Default: 15.", rounds,
+  command_line.AddValue("--repeats N", "How many rounds. Default: 15.", rounds,
                         programs::ParseCount);
   command_line.AddSwitch("--shared", "Send from Context::Allocate().", shared);
   return command_line.Run(argc, argv, [&](const programs::Operands& operands) {

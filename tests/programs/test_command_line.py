@@ -8,6 +8,7 @@ from harness import FAILURE, LOOPBACK, USAGE, ProgramTest
 COMMANDS = [
     *("tpl", "tpl info", "tpl serve", "tpl ping", "tpl bench"),
     *("ping_pong", "rpc_server", "checkpoint_sync", "trainer", "yardstick", "load"),
+    *("crowd", "encryption", "links", "reaction", "strides"),
 ]
 
 # A command line, and what its error says.

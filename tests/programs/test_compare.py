@@ -168,7 +168,7 @@ class CommandTest(ProgramTest):
             (["--only", "udp"], "matches none of: local echo 1x8,"),
             (["--ours", empty], "is not a program"),
             (["--mpi-prefix", self.folder], "holds no bin/mpirun"),
-            (["--json", self.folder / "no/such"], "cannot write"),
+            (["--save", self.folder / "no/such"], "cannot write"),
             (["--only", "stream", "--plot", self.folder / "a.svg"], "needs a case"),
             (["--from", self.folder / "none"], "cannot read"),
             (["--from", empty, "--repeats", "3"], "goes with --plot only"),
@@ -179,7 +179,7 @@ class CommandTest(ProgramTest):
     def test_bad_json(self):
         good = Results({}, [make_row(7.5, 1, 1, 1, 1)]).to_json()
         for text, reason in (
-            (good[:-20], "is not from --json"),
+            (good[:-20], "is not from --save"),
             ("[]", "'setup' is missing"),
             (good.replace('"local"', '"far"'), "unknown link"),
             (good.replace(OURS, "other"), "unknown role"),

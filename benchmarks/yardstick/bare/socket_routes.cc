@@ -1,18 +1,15 @@
 #include "benchmarks/yardstick/bare/socket_routes.h"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <climits>
-#include <cstdint>
 #include <span>
-#include <string>
 #include <utility>
 #include <vector>
 
+#include "benchmarks/common/loopback_socket.h"
 #include "benchmarks/yardstick/blocking_link.h"
 #include "benchmarks/yardstick/workload.h"
 #include "examples/common/peer_process.h"
@@ -96,59 +93,18 @@ class SocketLink {
   std::vector<iovec> parts_;
 };
 
-sockaddr_in Loopback(uint16_t port) {
-  return {.sin_family = AF_INET,
-          .sin_port = htons(port),
-          .sin_addr = {htonl(INADDR_LOOPBACK)},
-          .sin_zero = {}};
-}
-
-absl::StatusOr<tpl::UniqueFd> WithoutDelay(tpl::UniqueFd fd) {
-  const int on = 1;
-  if (setsockopt(fd.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0) {
-    return tpl::ErrnoError(errno, "TCP_NODELAY");
-  }
-  return fd;
-}
-
-absl::StatusOr<tpl::UniqueFd> AcceptOne(const Announce& announce) {
-  const tpl::UniqueFd listener(socket(AF_INET, SOCK_STREAM, 0));
-  sockaddr_in address = Loopback(0);
-  auto* const generic = reinterpret_cast<sockaddr*>(&address);
-  socklen_t size = sizeof address;
-  if (!listener.valid() || bind(listener.get(), generic, size) != 0 ||
-      listen(listener.get(), 1) != 0 ||
-      getsockname(listener.get(), generic, &size) != 0) {
-    return tpl::ErrnoError(errno, "cannot listen");
-  }
-  announce(std::to_string(ntohs(address.sin_port)));
-  tpl::UniqueFd fd(accept(listener.get(), nullptr, nullptr));
-  if (!fd.valid()) return tpl::ErrnoError(errno, "cannot accept");
-  return WithoutDelay(std::move(fd));
-}
-
-absl::StatusOr<tpl::UniqueFd> ConnectTo(const std::string& port) {
-  tpl::UniqueFd fd(socket(AF_INET, SOCK_STREAM, 0));
-  const sockaddr_in address = Loopback(std::stoi(port));
-  const auto* const generic = reinterpret_cast<const sockaddr*>(&address);
-  if (!fd.valid() || connect(fd.get(), generic, sizeof address) != 0) {
-    return tpl::ErrnoError(errno, "cannot connect");
-  }
-  return WithoutDelay(std::move(fd));
-}
-
 }  // namespace
 
 absl::Status RunOverSocket(const WorkloadSpec& spec, Waiting waiting) {
   const auto serve = [&](const Announce& announce) {
     Workload workload(spec);
-    TPL_ASSIGN_OR_RETURN(tpl::UniqueFd fd, AcceptOne(announce));
+    TPL_ASSIGN_OR_RETURN(tpl::UniqueFd fd, AcceptOnLoopback(announce));
     SocketLink link(workload, std::move(fd), waiting);
     return ServeOver(link, workload);
   };
   TPL_ASSIGN_OR_RETURN(PeerProcess server, PeerProcess::Start(serve));
   Workload workload(spec);
-  TPL_ASSIGN_OR_RETURN(tpl::UniqueFd fd, ConnectTo(server.url()));
+  TPL_ASSIGN_OR_RETURN(tpl::UniqueFd fd, ConnectToLoopback(server.url()));
   SocketLink link(workload, std::move(fd), waiting);
   return server.Join(MeasureOver(link, workload));
 }

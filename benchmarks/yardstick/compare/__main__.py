@@ -27,8 +27,8 @@ def run_comparison(options: Options) -> Results:
         print(f"[{number}/{len(options.cases)}] {case.name}", file=sys.stderr)
         contenders = contenders_for(case, programs)
         results.rows.append(measure(case, contenders, options.repeats))
-        if options.json:  # Each time, so that an interrupted run is not lost.
-            options.json.write_text(results.to_json())
+        if options.save:  # Each time, so that an interrupted run is not lost.
+            options.save.write_text(results.to_json())
     return results
 
 

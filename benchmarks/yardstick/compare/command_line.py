@@ -25,7 +25,7 @@ class Options:
     repeats: int
     ours: Path | None
     mpi_prefix: Path | None
-    json: Path | None
+    save: Path | None
     plot: Path | None
     saved: Results | None
 
@@ -38,7 +38,7 @@ def parse_options() -> Options:
     parser = _parser()
     flags = parser.parse_args()
     if flags.saved:
-        if flags.only or flags.repeats or flags.ours or flags.mpi_prefix or flags.json:
+        if flags.only or flags.repeats or flags.ours or flags.mpi_prefix or flags.save:
             parser.error("--from measures nothing, and goes with --plot only")
         cases = [row.case for row in flags.saved.rows]
     else:
@@ -54,7 +54,7 @@ def parse_options() -> Options:
         repeats=flags.repeats or 5,
         ours=flags.ours,
         mpi_prefix=flags.mpi_prefix,
-        json=flags.json,
+        save=flags.save,
         plot=flags.plot,
         saved=flags.saved,
     )
@@ -89,7 +89,7 @@ def _parser() -> argparse.ArgumentParser:
         help="an Open MPI 5 with UCX, in place of one that micromamba installs",
     )
     parser.add_argument(
-        "--json", metavar="FILE", type=_output_file, help="save every sample"
+        "--save", metavar="FILE", type=_output_file, help="save every sample"
     )
     parser.add_argument(
         "--plot",
@@ -102,7 +102,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         dest="saved",
         type=_saved_results,
-        help="report what --json saved, and measure nothing",
+        help="report what --save saved, and measure nothing",
     )
     return parser
 
@@ -138,4 +138,4 @@ def _saved_results(text: str) -> Results:
     except OSError as error:
         raise argparse.ArgumentTypeError(f"cannot read {text}: {error.strerror}")
     except ValueError as error:
-        raise argparse.ArgumentTypeError(f"{text} is not from --json: {error}")
+        raise argparse.ArgumentTypeError(f"{text} is not from --save: {error}")

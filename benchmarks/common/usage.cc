@@ -1,4 +1,4 @@
-#include "benchmarks/crowd/usage.h"
+#include "benchmarks/common/usage.h"
 
 #include <sys/resource.h>
 

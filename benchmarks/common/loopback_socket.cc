@@ -1,12 +1,14 @@
-#include "benchmarks/links/loopback_socket.h"
+#include "benchmarks/common/loopback_socket.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include <cerrno>
+#include <utility>
 
 #include "tensorpipe_like/errors.h"
+#include "tensorpipe_like/status_macros.h"
 
 namespace programs {
 namespace {
@@ -35,7 +37,8 @@ absl::StatusOr<UniqueFd> ListenOnLoopback(const Announce& announce) {
   sockaddr_in address = LoopbackPort(0);
   auto* const generic = reinterpret_cast<sockaddr*>(&address);
   socklen_t size = sizeof address;
-  if (bind(fd.get(), generic, size) != 0 || listen(fd.get(), SOMAXCONN) != 0 ||
+  if (!fd.valid() || bind(fd.get(), generic, size) != 0 ||
+      listen(fd.get(), SOMAXCONN) != 0 ||
       getsockname(fd.get(), generic, &size) != 0) {
     return ErrnoError(errno, "cannot listen");
   }
@@ -49,11 +52,17 @@ absl::StatusOr<UniqueFd> AcceptFrom(const UniqueFd& listener) {
   return WithoutDelay(std::move(fd));
 }
 
+absl::StatusOr<UniqueFd> AcceptOnLoopback(const Announce& announce) {
+  TPL_ASSIGN_OR_RETURN(const UniqueFd listener, ListenOnLoopback(announce));
+  return AcceptFrom(listener);
+}
+
 absl::StatusOr<UniqueFd> ConnectToLoopback(const std::string& url) {
   UniqueFd fd(socket(AF_INET, SOCK_STREAM, 0));
   const sockaddr_in address =
       LoopbackPort(std::stoi(url.substr(url.rfind(':') + 1)));
-  if (connect(fd.get(), reinterpret_cast<const sockaddr*>(&address),
+  if (!fd.valid() ||
+      connect(fd.get(), reinterpret_cast<const sockaddr*>(&address),
               sizeof address) != 0) {
     return ErrnoError(errno, "cannot connect");
   }

@@ -1,5 +1,5 @@
-#ifndef BENCHMARKS_CROWD_USAGE_H_
-#define BENCHMARKS_CROWD_USAGE_H_
+#ifndef BENCHMARKS_COMMON_USAGE_H_
+#define BENCHMARKS_COMMON_USAGE_H_
 
 #include <sys/types.h>
 
@@ -25,4 +25,4 @@ absl::Status AllowDescriptors(int count);
 
 }  // namespace programs
 
-#endif  // BENCHMARKS_CROWD_USAGE_H_
+#endif  // BENCHMARKS_COMMON_USAGE_H_

@@ -1,6 +1,7 @@
-// Blocking TCP sockets on 127.0.0.1. Of a URL only the port counts.
-#ifndef BENCHMARKS_LINKS_LOOPBACK_SOCKET_H_
-#define BENCHMARKS_LINKS_LOOPBACK_SOCKET_H_
+// Blocking TCP sockets on 127.0.0.1, with TCP_NODELAY. Of a URL only the port
+// counts.
+#ifndef BENCHMARKS_COMMON_LOOPBACK_SOCKET_H_
+#define BENCHMARKS_COMMON_LOOPBACK_SOCKET_H_
 
 #include <cstddef>
 #include <string>
@@ -15,6 +16,8 @@ using tensorpipe_like::UniqueFd;
 
 absl::StatusOr<UniqueFd> ListenOnLoopback(const Announce& announce);
 absl::StatusOr<UniqueFd> AcceptFrom(const UniqueFd& listener);
+// Both of those, for one connection.
+absl::StatusOr<UniqueFd> AcceptOnLoopback(const Announce& announce);
 absl::StatusOr<UniqueFd> ConnectToLoopback(const std::string& url);
 
 absl::Status WriteAll(const UniqueFd& socket, const char* data, size_t size);
@@ -22,4 +25,4 @@ absl::Status ReadAll(const UniqueFd& socket, char* data, size_t size);
 
 }  // namespace programs
 
-#endif  // BENCHMARKS_LINKS_LOOPBACK_SOCKET_H_
+#endif  // BENCHMARKS_COMMON_LOOPBACK_SOCKET_H_
