@@ -128,7 +128,8 @@ class Lane {
   }
 
   // Says where a payload goes: host memory of exactly `size` bytes, borrowed
-  // until OnPayloadReceived(), or none to drop it. The list is copied.
+  // until OnPayloadReceived(), or none to drop it. The list is copied as soon
+  // as this has returned, so it must not be a local one.
   virtual absl::StatusOr<Segments> OnPayload(std::string_view /*note*/,
                                              size_t /*size*/) {
     return absl::InvalidArgumentError("an unexpected payload");

@@ -121,6 +121,7 @@ class DeviceType {
   virtual absl::StatusOr<std::shared_ptr<Fence>> Mark(Device device,
                                                       Stream stream) = 0;
 
+  // Aligned to at least 64 bytes.
   virtual absl::StatusOr<std::shared_ptr<void>> Allocate(Device device,
                                                          size_t bytes) = 0;
 

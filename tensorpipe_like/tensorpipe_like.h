@@ -3,14 +3,15 @@
 //
 // A program that keeps to these rules compiles with every later release:
 //
-// - Structs gain fields at the end, so do not take them apart with structured
-//   bindings. Enums gain values, and functions overloads or default arguments.
+// - Structs gain fields at the end, with default values, so do not take them
+//   apart with structured bindings. Enums gain values. Functions gain default
+//   arguments, and overloads that make no call ambiguous, not even Send({}).
 // - Transport, Acceptor, Connection, Channel, Lane, Poller, DeviceType,
 //   CopyQueue and Fence are for you to implement, and gain only methods that
 //   have defaults. Only the library implements the other interfaces, and only
 //   it makes the structs whose names end in Request.
-// - Inner namespaces, macros that start with TPL_INTERNAL_, and the wording of
-//   errors and logs are not API.
+// - Inner namespaces, macros that start with TPL_INTERNAL_, OffloadErased() and
+//   the wording of errors and logs are not API.
 #ifndef TENSORPIPE_LIKE_TENSORPIPE_LIKE_H_
 #define TENSORPIPE_LIKE_TENSORPIPE_LIKE_H_
 

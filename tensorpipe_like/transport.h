@@ -62,14 +62,15 @@ class Connection {
   virtual void SetWakeHandler(std::function<void()> wake) = 0;
 
   // Each moves as many bytes as it can without blocking, perhaps none, and
-  // keeps no pointer. No segment is empty. The end of the stream is an error,
-  // which Read() gives only after all the bytes before it.
+  // keeps no pointer. No segment is empty. The end of the stream is
+  // kUnavailable, which Read() gives only after all the bytes before it.
   virtual absl::StatusOr<size_t> Read(Segments into) = 0;
   virtual absl::StatusOr<size_t> Write(Segments from) = 0;
 
   // Optional, to spare a copy. Peek() shows some of the next bytes where they
-  // lie, or none if none have come, and Skip() passes some of those. It gives
-  // nothing if Read() must be used, as at the end of the stream.
+  // lie, or an empty segment if none have come, and Skip() passes some of
+  // those. It gives nullopt if Read() must be used, as at the end of the
+  // stream.
   virtual std::optional<Segment> Peek() { return std::nullopt; }
   virtual void Skip(size_t /*size*/) {}
 
@@ -135,7 +136,8 @@ struct ConnectRequest {
 };
 
 // An address is the part of a URL after "://". kInvalidArgument means that it
-// is malformed, and ends a connect even if that waits for a listener.
+// is malformed. A connect that waits for a listener tries again only after
+// kUnavailable.
 class Transport {
  public:
   virtual ~Transport() = default;

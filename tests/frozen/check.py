@@ -106,8 +106,8 @@ def check_sums() -> Iterator[str]:
             yield f"{name} is frozen, and is missing."
         elif hashlib.sha256(path.read_bytes()).hexdigest() != digest:
             yield f"{name} is frozen, and has been edited."
-    for path in sorted(set(FROZEN.glob("v*/**/*")) - listed):
-        if path.suffix in (".h", ".cc"):
+    for path in sorted({*FROZEN.glob("v*/**/*"), *TESTS.glob("wire/v*/**/*")} - listed):
+        if path.suffix in (".h", ".cc", ".txt"):
             yield f"{path.relative_to(TESTS)} is not in SHA256SUMS."
 
 
