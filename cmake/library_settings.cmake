@@ -1,4 +1,4 @@
-# Before 1.0, each minor release may break the ABI.
+# Each minor release may change the ABI.
 set(TPL_ABI_VERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 # What a library that is installed gets. A shared one exports the symbols that

@@ -30,7 +30,8 @@ struct Limits {
   // not greeted, or else of the oldest.
   size_t pending_handshakes = 4096;
 
-  // How long a listener gives each of them, and never more than peer_timeout.
+  // How long a listener gives each of them, from 10 ms, and never more than
+  // peer_timeout.
   absl::Duration handshake_timeout = absl::Seconds(30);
 
   // While this many pipes wait for a listener's Accept(), connects are refused.

@@ -81,7 +81,7 @@ struct ContextOptions {
 
   // A peer that falls silent is given up within this time, and after at least
   // half of it. Contexts exchange heartbeats, so one that merely does not
-  // receive is never silent.
+  // receive is never silent. At least 10 ms.
   absl::Duration peer_timeout = absl::Seconds(60);
 
   // How long a destroyed pipe or context goes on delivering what was sent.

@@ -50,7 +50,8 @@ class Pipe {
 
   // Success means that the buffers are free, not that the peer has received the
   // message: see Close(). A message over ContextOptions::eager_bytes waits for
-  // the peer's receive. A send that fails is never delivered.
+  // the peer's receive, unless it goes ahead: see Limits::ahead_bytes. A send
+  // that fails is never delivered.
   absl::Status Send(const Message& message,
                     const SendOptions& options = {}) const;
   Operation AsyncSend(const Message& message, const SendOptions& options = {},

@@ -39,7 +39,7 @@ jobs:
           dpkg --install /tmp/cuda-keyring.deb
           scripts/install-packages cuda-nvcc-13-0 cuda-cudart-dev-13-0
 
-      # For the newest Abseil.
+      # For the newest Abseil and UCX, and PyTorch.
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none

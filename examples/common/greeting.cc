@@ -19,7 +19,6 @@ absl::StatusOr<std::string> Greet(
   const std::string prefix = protocol + " on ";
   // After a close, the peer's reason is still there to be received.
   const absl::Status sent = pipe.Send({.metadata = prefix + device});
-  if (!sent.ok() && tpl::CauseOf(sent) != tpl::Cause::kPeerClosed) return sent;
 
   // Only the descriptor: nothing is allocated for a stranger's tensors.
   const auto answer = pipe.ReceiveDescriptor(options);

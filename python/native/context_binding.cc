@@ -256,7 +256,7 @@ void BindCredentials(nb::module_& module) {
 }  // namespace
 
 SharedContext::~SharedContext() {
-  if (!open) {
+  if (!open || process != getpid()) {
     WithoutGil([this] { context = Context(); });
     return;
   }

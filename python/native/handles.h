@@ -3,6 +3,8 @@
 #ifndef PYTHON_NATIVE_HANDLES_H_
 #define PYTHON_NATIVE_HANDLES_H_
 
+#include <unistd.h>
+
 #include <memory>
 
 #include "absl/time/time.h"
@@ -17,6 +19,7 @@ struct SharedContext {
   ~SharedContext();
 
   Context context;
+  const pid_t process = getpid();
   bool open = false;
   bool manual = false;
   absl::Duration spin;

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 _LOST = (
     "a cancelled task had taken a message or a pipe, which is now lost: give the "
-    "call a timeout=, or keep its Operation and await asyncio.shield() of it"
+    "call a timeout=, or keep its task and await asyncio.shield() of that"
 )
 
 
@@ -65,7 +65,7 @@ class Operation(Generic[T]):
 
         That may be too late, and result() then has the message, the pipe or the
         error with `dropped` set. If nobody asks for it there is a RuntimeWarning.
-        So give asyncio.wait_for() an asyncio.shield() of an operation that you keep.
+        So give asyncio.wait_for() an asyncio.shield() of a task that you keep.
         """
         import asyncio  # It is slow to import, and most programs do without.
 
@@ -105,4 +105,5 @@ class Operation(Generic[T]):
     def _on_end(self) -> None:
         for wake in self._wakers.copy():
             wake()
-        self._call.return_loans()
+        with contextlib.suppress(SystemExit):  # Late exit handlers need the courier.
+            self._call.return_loans()

@@ -9,7 +9,8 @@
 
 #include "tensorpipe_like/layout.h"
 
-namespace tensorpipe_like::inline internal {
+namespace tensorpipe_like {
+inline namespace internal {
 namespace {
 
 uintptr_t StartOf(const void* data) {
@@ -112,4 +113,5 @@ void BlockTable::RingWhenFreed(const SharedBlock& block,
   bells.push_back(std::move(bell));
 }
 
-}  // namespace tensorpipe_like::inline internal
+}  // namespace internal
+}  // namespace tensorpipe_like

@@ -14,7 +14,8 @@
 #include "tensorpipe_like/device_type.h"
 #include "tensorpipe_like/shared_blocks.h"
 
-namespace tensorpipe_like::inline internal {
+namespace tensorpipe_like {
+inline namespace internal {
 
 // Makes a context's blocks, and lists them while they live. It is held by a
 // shared pointer. Thread-safe, and only Allocate() may block.
@@ -54,6 +55,7 @@ class BlockTable final : public SharedBlocks,
   uint64_t last_id_ = 0;
 };
 
-}  // namespace tensorpipe_like::inline internal
+}  // namespace internal
+}  // namespace tensorpipe_like
 
 #endif  // TENSORPIPE_LIKE_INTERNAL_BLOCK_TABLE_H_

@@ -8,7 +8,8 @@
 #include "absl/types/span.h"
 #include "tensorpipe_like/tensor_view.h"
 
-namespace tensorpipe_like::inline internal {
+namespace tensorpipe_like {
+inline namespace internal {
 
 // ByteSize() without the reason, for hot paths.
 inline std::optional<size_t> TryByteSize(DType dtype,
@@ -25,6 +26,7 @@ inline std::optional<size_t> TryByteSize(DType dtype,
   return (static_cast<size_t>(bits) + 7) / 8;
 }
 
-}  // namespace tensorpipe_like::inline internal
+}  // namespace internal
+}  // namespace tensorpipe_like
 
 #endif  // TENSORPIPE_LIKE_INTERNAL_BYTE_SIZE_H_

@@ -6,7 +6,8 @@
 
 #include "absl/strings/ascii.h"
 
-namespace tensorpipe_like::inline internal {
+namespace tensorpipe_like {
+inline namespace internal {
 
 // Whether `text` is a lower-case letter followed by lower-case letters, digits
 // and underscores.
@@ -17,6 +18,7 @@ inline bool IsIdentifier(std::string_view text) {
          });
 }
 
-}  // namespace tensorpipe_like::inline internal
+}  // namespace internal
+}  // namespace tensorpipe_like
 
 #endif  // TENSORPIPE_LIKE_INTERNAL_IDENTIFIER_H_

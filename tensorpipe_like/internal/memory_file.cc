@@ -13,7 +13,8 @@
 #include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/status_macros.h"
 
-namespace tensorpipe_like::inline internal {
+namespace tensorpipe_like {
+inline namespace internal {
 namespace {
 
 constexpr int kSizeSeals = F_SEAL_SHRINK | F_SEAL_GROW;
@@ -75,4 +76,5 @@ absl::StatusOr<std::shared_ptr<void>> MapPeerMemoryFile(const UniqueFd& file,
   return memory;
 }
 
-}  // namespace tensorpipe_like::inline internal
+}  // namespace internal
+}  // namespace tensorpipe_like

@@ -8,7 +8,8 @@
 #include "absl/status/statusor.h"
 #include "tensorpipe_like/unique_fd.h"
 
-namespace tensorpipe_like::inline internal {
+namespace tensorpipe_like {
+inline namespace internal {
 
 // A zeroed file of a fixed size, which can take further seals.
 absl::StatusOr<UniqueFd> CreateMemoryFile(size_t bytes);
@@ -25,6 +26,7 @@ absl::StatusOr<std::shared_ptr<void>> MapPeerMemoryFile(const UniqueFd& file,
                                                         size_t bytes,
                                                         int rights);
 
-}  // namespace tensorpipe_like::inline internal
+}  // namespace internal
+}  // namespace tensorpipe_like
 
 #endif  // TENSORPIPE_LIKE_INTERNAL_MEMORY_FILE_H_

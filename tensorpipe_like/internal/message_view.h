@@ -5,13 +5,15 @@
 
 #include "absl/status/status.h"
 
-namespace tensorpipe_like::inline internal {
+namespace tensorpipe_like {
+inline namespace internal {
 
 // MessageOf() without its allocation.
 inline std::string_view MessageView(const absl::Status& status) {
   return {status.message().data(), status.message().size()};
 }
 
-}  // namespace tensorpipe_like::inline internal
+}  // namespace internal
+}  // namespace tensorpipe_like
 
 #endif  // TENSORPIPE_LIKE_INTERNAL_MESSAGE_VIEW_H_

@@ -6,7 +6,8 @@
 
 #include "absl/status/status.h"
 
-namespace tensorpipe_like::inline internal {
+namespace tensorpipe_like {
+inline namespace internal {
 
 // Calls `function`, and says whether it got to its end.
 template <typename Function>
@@ -40,6 +41,7 @@ auto CatchOutOfMemory(Function&& function) -> decltype(function()) {
   }
 }
 
-}  // namespace tensorpipe_like::inline internal
+}  // namespace internal
+}  // namespace tensorpipe_like
 
 #endif  // TENSORPIPE_LIKE_INTERNAL_OUT_OF_MEMORY_H_

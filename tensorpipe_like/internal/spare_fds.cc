@@ -8,7 +8,8 @@
 #include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/unique_fd.h"
 
-namespace tensorpipe_like::inline internal {
+namespace tensorpipe_like {
+inline namespace internal {
 
 absl::Status CheckSpareFds(int count, std::string_view what) {
   std::vector<UniqueFd> spares(count);
@@ -19,4 +20,5 @@ absl::Status CheckSpareFds(int count, std::string_view what) {
   return absl::OkStatus();
 }
 
-}  // namespace tensorpipe_like::inline internal
+}  // namespace internal
+}  // namespace tensorpipe_like

@@ -5,12 +5,14 @@
 
 #include "absl/status/status.h"
 
-namespace tensorpipe_like::inline internal {
+namespace tensorpipe_like {
+inline namespace internal {
 
 // An error that begins with `what`, unless `count` more descriptors can be had.
 // For calls of other libraries that would fail obscurely, or abort.
 absl::Status CheckSpareFds(int count, std::string_view what);
 
-}  // namespace tensorpipe_like::inline internal
+}  // namespace internal
+}  // namespace tensorpipe_like
 
 #endif  // TENSORPIPE_LIKE_INTERNAL_SPARE_FDS_H_

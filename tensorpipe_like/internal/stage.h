@@ -8,7 +8,8 @@
 #include "tensorpipe_like/device_type.h"
 #include "tensorpipe_like/status_macros.h"
 
-namespace tensorpipe_like::inline internal {
+namespace tensorpipe_like {
+inline namespace internal {
 
 // A buffer that tensors pass through, and the queue that copies
 // them in or out. Making and destroying one may block.
@@ -29,6 +30,7 @@ inline absl::StatusOr<std::shared_ptr<Stage>> OpenStage(DeviceType& type,
   return stage;
 }
 
-}  // namespace tensorpipe_like::inline internal
+}  // namespace internal
+}  // namespace tensorpipe_like
 
 #endif  // TENSORPIPE_LIKE_INTERNAL_STAGE_H_

@@ -9,7 +9,8 @@
 #include "absl/strings/str_cat.h"
 #include "tensorpipe_like/errors.h"
 
-namespace tensorpipe_like::inline internal {
+namespace tensorpipe_like {
+inline namespace internal {
 
 absl::StatusOr<std::string> RandomToken() {
   std::array<uint64_t, 2> bits;
@@ -21,4 +22,5 @@ absl::StatusOr<std::string> RandomToken() {
                       absl::Hex(bits[1], absl::kZeroPad16));
 }
 
-}  // namespace tensorpipe_like::inline internal
+}  // namespace internal
+}  // namespace tensorpipe_like

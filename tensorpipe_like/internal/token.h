@@ -6,13 +6,15 @@
 
 #include "absl/status/statusor.h"
 
-namespace tensorpipe_like::inline internal {
+namespace tensorpipe_like {
+inline namespace internal {
 
 inline constexpr size_t kTokenBytes = 32;
 
 // 128 unguessable bits, in hexadecimal.
 absl::StatusOr<std::string> RandomToken();
 
-}  // namespace tensorpipe_like::inline internal
+}  // namespace internal
+}  // namespace tensorpipe_like
 
 #endif  // TENSORPIPE_LIKE_INTERNAL_TOKEN_H_

@@ -20,9 +20,12 @@ void Contest::Record(bool by_challenger, size_t bytes, absl::Duration start,
   const absl::Duration time =
       end - std::max(start, std::exchange(side.last_end, end));
   side.bytes += static_cast<double>(bytes);
-  // These also paid for setting the channel up, or shared the link.
-  if ((by_challenger && !std::exchange(has_begun_, true)) ||
-      by_challenger != challengers_turn_ ||
+  if (by_challenger) {
+    spared_last_ = std::exchange(spares_next_, false);
+    if (spared_last_) return;
+  }
+  // These shared the link.
+  if (by_challenger != challengers_turn_ ||
       start < SideOf(!by_challenger).last_end) {
     return;
   }

@@ -16,8 +16,9 @@ class Contest {
  public:
   bool challengers_turn() const { return challengers_turn_; }
 
-  // Its next message pays for setting it up, and is not timed.
-  void OnChallengerOpened() { has_begun_ = false; }
+  // Its next message pays for setting it up, and is not timed. But never two in
+  // a row are left out: if messages are rare, each opens it.
+  void OnChallengerOpened() { spares_next_ = !spared_last_; }
 
   // A message was fetched at `start`, and has come at `end`.
   void Record(bool by_challenger, size_t bytes, absl::Duration start,
@@ -40,7 +41,8 @@ class Contest {
   bool challengers_turn_ = true;
   bool challenger_leads_ = true;
   bool in_trial_ = true;
-  bool has_begun_ = false;
+  bool spares_next_ = true;
+  bool spared_last_ = false;
   bool is_warm_ = false;
   double patience_ = kLeastPatience / 2;
   double round_bytes_ = 0;

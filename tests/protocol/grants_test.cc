@@ -206,6 +206,16 @@ TEST(Contest, DoesNotTimeTheOpeningOfTheChallenger) {
   EXPECT_LT(ShareOfTheSlower(contest, now, 4, absl::Seconds(1)), 0.1);
 }
 
+TEST(Contest, EndsThoughEachMessageOpensTheChallenger) {
+  Contest contest;
+  absl::Duration now;
+  for (int i = 0; i < 4 && contest.challengers_turn(); ++i) {
+    contest.OnChallengerOpened();
+    ShareOfTheSlower(contest, now, 0.1, absl::Milliseconds(1));
+  }
+  EXPECT_FALSE(contest.challengers_turn());
+}
+
 TEST(Contest, KeepsToTheFasterChannelAndFollowsAChange) {
   for (const double gain : {4.0, 0.5}) {
     Contest contest;

@@ -154,9 +154,9 @@ def test_what_a_cancelled_task_took_is_kept_or_reported(pair, call, asked):
 
 def test_a_shielded_receive_outlasts_wait_for(pair):
     async def receive():
-        received = pair[1].irecv()
+        received = asyncio.ensure_future(pair[1].irecv())
         with pytest.raises(asyncio.TimeoutError):
-            await asyncio.wait_for(asyncio.shield(received), 0)
+            await asyncio.wait_for(asyncio.shield(received), 0.01)
         pair[0].send(metadata=b"late")
         return await received
 

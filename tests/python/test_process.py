@@ -199,6 +199,19 @@ def test_a_dropped_context_lingers_in_the_background():
                 child.kill()
 
 
+def test_a_child_that_drops_the_default_context_can_exit():
+    code = """
+        import warnings
+        warnings.simplefilter("ignore", DeprecationWarning)  # Of fork with threads.
+        tpl.listen("shm://").close()
+        for _ in range(10):
+            if os.fork() == 0:
+                sys.exit()
+            print(os.wait()[1], end="")
+    """
+    assert run(script(code)) == "0" * 10
+
+
 def test_fork_is_harmless():
     code = """
         import warnings

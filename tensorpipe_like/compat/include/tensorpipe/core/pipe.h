@@ -45,8 +45,9 @@ class TENSORPIPE_EXPORT Pipe final {
   ~Pipe();
 
   // Success means that the buffers are free, not that the peer has the message.
-  // One with over 64 KiB of data waits for the peer's read(). Misuse: null
-  // data, or a pair of devices that no registered channel serves.
+  // One with over 64 KiB of data waits for the peer's read(), except on a long
+  // link. Misuse: null data, or a pair of devices that no registered channel
+  // serves.
   void write(Message message, write_callback_fn callback);
 
   // Describes the next message. Each success needs one read(), at any later
