@@ -62,7 +62,7 @@ absl::Status MakeError(absl::StatusCode code, Cause cause,
 }
 
 std::string MessageOf(const absl::Status& status) {
-  return std::string(status.message());
+  return std::string{status.message()};
 }
 
 absl::Status Annotate(const absl::Status& status, std::string_view prefix) {

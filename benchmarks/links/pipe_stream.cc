@@ -48,7 +48,7 @@ std::vector<tpl::Tensor> TensorsOf(Payload& payload) {
 
 // The same in every process of a host.
 int64_t SteadyNanoseconds() {
-  return std::chrono::nanoseconds(
+  return std::chrono::duration_cast<std::chrono::nanoseconds>(
              std::chrono::steady_clock::now().time_since_epoch())
       .count();
 }

@@ -53,7 +53,7 @@ void CatchUp(const Stalled& end) {
 // All paths wait at once, so that the wait is paid for only once.
 TEST(SlowPeer, IsNotTakenForDeadOnAnyPath) {
   const bool has_cuda = CudaIsRequired() || CudaAvailability().ok();
-  const UcxOverLoopback ucx;
+  const UcxOverLoopback ucx{};
   RunTwoSides([&](Side& side) {
     std::deque<Stalled> ends;
     for (const Path& path : PathsBetweenProcesses()) {

@@ -32,7 +32,7 @@ class UcxChannel : public testing::Test {
     EXPECT_CONTAINS(info.ToString(), words);
   }
 
-  const UcxOverLoopback ucx_;
+  UcxOverLoopback ucx_;
 };
 
 TEST_F(UcxChannel, NamesTheTransportsThatItReallyUses) {
