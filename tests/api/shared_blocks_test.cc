@@ -1,11 +1,12 @@
 // Memory from Context::Allocate(), and a peer's mappings of it.
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
 #include <fstream>
 
 #include "tensorpipe_like/device_type.h"
-#include "tensorpipe_like/internal/spare_fds.h"
+#include "tensorpipe_like/unique_fd.h"
 #include "tests/api/link.h"
 #include "tests/support/status.h"
 
@@ -138,8 +139,11 @@ TEST(SharedBlock, GivesWayToOrdinaryMemoryAtTheLimitsOfAProcess) {
     ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &few), 0);
     std::vector<std::shared_ptr<void>> blocks(200);
     for (auto& block : blocks) block = OrDie(context.Allocate({}, kBlockBytes));
-    EXPECT_OK(CheckSpareFds(16, "afterwards"));
+    std::vector<UniqueFd> spares(16);
+    for (UniqueFd& spare : spares) spare = UniqueFd(eventfd(0, EFD_CLOEXEC));
+    EXPECT_TRUE(spares.back().valid());
 
+    spares.clear();
     blocks.clear();
     const rlimit small = {kBlockBytes - 1, kBlockBytes - 1};
     ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &small), 0);
