@@ -18,8 +18,8 @@ include(../programs.cmake)
 # Fails if a folder or one below it builds anything but the libraries.
 function(expect_only_libraries folder)
   get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
-  list(REMOVE_ITEM targets
-    tensorpipe_like tensorpipe_like_compat tpl_cuda_headers tpl_kernel_image tpl_libuv)
+  list(REMOVE_ITEM targets tensorpipe_like tensorpipe_like_compat
+    tpl_cuda_headers tpl_kernel_image tpl_libuv tpl_ucx_headers)
   if(targets)
     message(FATAL_ERROR "A subproject should not have the targets ${targets}")
   endif()
