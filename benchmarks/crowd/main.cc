@@ -64,7 +64,7 @@ absl::Status Serve(const Announce& announce) {
   TPL_ASSIGN_OR_RETURN(const tpl::Pipe first, listener.Accept());
   TPL_RETURN_IF_ERROR(first.Send({.metadata = std::to_string(getpid())}));
   std::stop_source stop;
-  first.AsyncReceive({}, [stop](auto) mutable { stop.request_stop(); });
+  first.AsyncReceive({}, [stop](const auto&) mutable { stop.request_stop(); });
   while (true) {
     absl::StatusOr<tpl::Pipe> pipe =
         listener.Accept({.stop = stop.get_token()});

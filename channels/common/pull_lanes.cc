@@ -152,8 +152,8 @@ void PullReceiver::AnswerParts() {
 
 void PullReceiver::FinishIfDone(uint64_t id) {
   const Job& job = jobs_.at(id);
-  if (job.copies > 0 || !(job.cancelled || (job.rest.done() && !job.failed)))
-    return;
+  const bool over = job.cancelled || (job.rest.done() && !job.failed);
+  if (job.copies > 0 || !over) return;
   jobs_.erase(id);
   host_.Finish(id);
   if (jobs_.empty()) OnIdle();

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -46,11 +47,12 @@ class CommandLine {
   template <typename Target, typename Parser>
   void AddValue(const std::string& spelling, const std::string& help,
                 Target& target, Parser parse) {
-    Add(spelling, help, [&target, parse](const std::string& text) {
-      auto value = parse(text);
-      if (value.ok()) target = *value;
-      return value.status();
-    });
+    Add(spelling, help,
+        [&target, parse = std::move(parse)](const std::string& text) {
+          auto value = parse(text);
+          if (value.ok()) target = *value;
+          return value.status();
+        });
   }
 
   // Sets the flags, calls `main`, and gives the exit code.

@@ -18,7 +18,7 @@ absl::StatusOr<std::string> Greet(
     const std::string& device, const tpl::ReceiveDescriptorOptions& options) {
   const std::string prefix = protocol + " on ";
   // After a close, the peer's reason is still there to be received.
-  const absl::Status sent = pipe.Send({.metadata = prefix + device});
+  absl::Status sent = pipe.Send({.metadata = prefix + device});
 
   // Only the descriptor: nothing is allocated for a stranger's tensors.
   const auto answer = pipe.ReceiveDescriptor(options);

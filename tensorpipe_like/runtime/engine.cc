@@ -47,7 +47,7 @@ absl::StatusOr<std::shared_ptr<Engine>> Engine::Create(
   TPL_RETURN_IF_ERROR(engine->owner_bell_.Open());
   TPL_RETURN_IF_ERROR(engine->loop_.Open());
   if (engine->manual_) return engine;
-  const absl::Status status = CatchOutOfMemory([&engine] {
+  absl::Status status = CatchOutOfMemory([&engine] {
     const std::lock_guard lock(*engine);
     TPL_RETURN_IF_ERROR(engine->StartBackgroundThread());
     TPL_ASSIGN_OR_RETURN(engine->deputy_, StartThread("tpl-deputy", [engine] {

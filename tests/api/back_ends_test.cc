@@ -182,6 +182,7 @@ TEST(CustomChannel, FailingInMidTransferItGivesWayWithTheReason) {
     ASSERT_OK(link.Connect(kAnyTcpUrl, {.require = {"notes", "basic"}}));
     EXPECT_TRUE(ChannelNamed(link.client.Describe().sent, "notes").usable);
     std::vector<Operation> sends;
+    sends.reserve(3);
     for (uint64_t seed = 0; seed < 3; ++seed) {
       sends.push_back(link.client.AsyncSend(PatternMessage(kLarge, seed)));
     }

@@ -175,6 +175,7 @@ TEST(Listener, TakesManyClientsAtOnce) {
   const Link link = Connected();
   std::vector<Pipe> clients(kClients);
   std::vector<Operation> connects;
+  connects.reserve(kClients);
   for (size_t i = 0; i < kClients; ++i) {
     connects.push_back(link.client_context.AsyncConnect(
         link.listener.url(), {}, [&, i](absl::StatusOr<Pipe> pipe) {

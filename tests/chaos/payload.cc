@@ -1,7 +1,7 @@
 #include "tests/chaos/payload.h"
 
 #include <algorithm>
-#include <cstdlib>
+#include <charconv>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -94,7 +94,8 @@ bool Payload::Fits(int id, int other_id) const {
 }
 
 absl::StatusOr<int> Payload::Identify(const std::string& metadata) const {
-  const int id = std::atoi(metadata.c_str());
+  int id = -1;
+  std::from_chars(metadata.data(), metadata.data() + metadata.size(), id);
   if (id >= 0 && id < count_ && Describe(id).metadata == metadata) return id;
   return absl::DataLossError("no message has the metadata " + Quote(metadata));
 }

@@ -157,6 +157,7 @@ TEST_P(Conformance, ASlowReceiverSlowsItsSender) {
       {.credit_bytes = kCredit},
       [&](End& end) {
         std::vector<Operation> sends;
+        sends.reserve(kCount);
         for (uint64_t i = 0; i < kCount; ++i) {
           sends.push_back(end.pipe.AsyncSend(end.NewMessage(kEach, i)));
         }

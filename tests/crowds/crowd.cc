@@ -1,8 +1,8 @@
 #include "tests/crowds/crowd.h"
 
-#include <cstdlib>
 #include <utility>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "tests/support/connect.h"
 #include "tests/support/pattern.h"
@@ -62,8 +62,11 @@ absl::StatusOr<int> ReceiveNumber(const Pipe& pipe) {
   const absl::StatusOr<Receipt> receipt = pipe.ReceiveInto(
       {{.view = TensorView::Bytes(bytes.data(), bytes.size())}});
   if (!receipt.ok()) return receipt.status();
-  const int number = std::atoi(receipt->metadata.c_str());
-  const absl::Status intact = CheckPattern(bytes.data(), bytes.size(), number);
+  int number = 0;
+  if (!absl::SimpleAtoi(receipt->metadata, &number)) {
+    return absl::DataLossError("the metadata is no number");
+  }
+  absl::Status intact = CheckPattern(bytes.data(), bytes.size(), number);
   if (!intact.ok()) return intact;
   return number;
 }

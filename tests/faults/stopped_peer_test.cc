@@ -38,10 +38,11 @@ class Impatient {
 
   // `first_way` is how the first message is received. The others take turns.
   void AcceptAndReceive(const Listener& listener, size_t first_way) {
-    const Pipe pipe = Obtain<AcceptOptions, Pipe>([&](auto options, auto take) {
-      return listener.AsyncAccept(options, take);
-    });
-    const auto next_descriptor = [&](auto options, auto take) {
+    const Pipe pipe =
+        Obtain<AcceptOptions, Pipe>([&](const auto& options, auto take) {
+          return listener.AsyncAccept(options, take);
+        });
+    const auto next_descriptor = [&](const auto& options, auto take) {
       return pipe.AsyncReceiveDescriptor(options, take);
     };
     for (size_t i = 0; i < kSizes.size(); ++i) {

@@ -33,6 +33,7 @@ Story ConnectAndSend(const Party& party, const std::string& url,
       party.context.Connect(url, {.paths = paths});
   if (!pipe.ok()) return {WordFor(pipe.status())};
   std::vector<Operation> sends;
+  sends.reserve(kSizes.size());
   for (size_t i = 0; i < kSizes.size(); ++i) {
     sends.push_back(pipe->AsyncSend(party.NewMessage(kSizes[i], i)));
   }

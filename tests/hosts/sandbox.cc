@@ -41,6 +41,7 @@ bool IsInside() { return std::getenv(kOuterNetworkVariable) != nullptr; }
 absl::Status Shell(const std::string& command) {
   const std::string script =
       absl::StrCat("exec 2>&1; PATH=$PATH:/usr/sbin:/sbin; ", command);
+  // NOLINTNEXTLINE(bugprone-command-processor): these are shell commands.
   FILE* const shell = popen(script.c_str(), "re");
   if (shell == nullptr) return ErrnoError(errno, "popen");
   std::string output;

@@ -42,6 +42,6 @@ int main() {
       Take(receiver.ReceiveInto({{"w", tpl::TensorView::Of(copy, {2, 3})}}));
   std::cout << receipt.metadata << ": " << copy[5]
             << (receiver.Describe().cipher.empty() ? "" : ", encrypted")
-            << std::endl;
+            << "\n";
   return 0;
 }

@@ -41,6 +41,7 @@ struct std::hash<tensorpipe::Device> {
 };
 
 template <>
+// NOLINTNEXTLINE(bugprone-std-namespace-modification): Device is ours.
 struct std::hash<std::pair<tensorpipe::Device, tensorpipe::Device>> {
   size_t operator()(const pair<tensorpipe::Device, tensorpipe::Device>& route)
       const noexcept {
