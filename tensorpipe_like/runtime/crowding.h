@@ -1,6 +1,8 @@
 #ifndef TENSORPIPE_LIKE_RUNTIME_CROWDING_H_
 #define TENSORPIPE_LIKE_RUNTIME_CROWDING_H_
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 
@@ -22,6 +24,12 @@ class Crowding {
  public:
   enum class Wait { kSpin, kYield, kNap, kSleep };
 
+  // A yield that meets no other thread is a plain system call, and what those
+  // cost differs twentyfold between hosts.
+  explicit Crowding(Clock::duration system_call = TimeSystemCall())
+      : quickest_switch_(
+            std::max<Clock::duration>(kQuickestSwitch, 4 * system_call)) {}
+
   Wait Advice(Time now) const {
     if (sleeping_.holds(now)) return Wait::kSleep;
     if (!shares_core_) return Wait::kSpin;
@@ -31,7 +39,7 @@ class Crowding {
   }
 
   void NoteYield(Time start, Time end) {
-    shares_core_ = end - start >= kQuickestSwitch;
+    shares_core_ = end - start >= quickest_switch_;
     if (end - start >= kShortestSlice) sleeping_.Begin(start, end, end - start);
   }
   void NoteNap(Time start, Time end) { after_nap_.Begin(start, end, kNapCost); }
@@ -55,12 +63,23 @@ class Crowding {
     Clock::duration length_ = {};
   };
 
+  static Clock::duration TimeSystemCall() {
+    Clock::duration quickest = Clock::duration::max();
+    for (int i = 0; i < 8; ++i) {
+      const Time start = Clock::now();
+      getppid();
+      quickest = std::min(quickest, Clock::now() - start);
+    }
+    return quickest;
+  }
+
   static constexpr std::chrono::nanoseconds kQuickestSwitch{1500};
   static constexpr std::chrono::microseconds kShortestSlice{700};
   static constexpr std::chrono::microseconds kNapCost{300};
   static constexpr std::chrono::milliseconds kLongestSpell{400};
   static constexpr int kNapOdds = 13;
 
+  const Clock::duration quickest_switch_;
   bool shares_core_ = false;
   Spell sleeping_;
   Spell after_nap_;

@@ -14,9 +14,10 @@ using std::chrono::nanoseconds;
 using Wait = Crowding::Wait;
 
 constexpr Time kSomeTime(std::chrono::hours(1));
+constexpr nanoseconds kQuickSystemCall(100);
 
 TEST(Crowding, YieldsAtOnceForAsLongAsAnotherThreadTakesShortTurns) {
-  Crowding crowding;
+  Crowding crowding(kQuickSystemCall);
   const auto advice_after = [&](Clock::duration yield) {
     crowding.NoteYield(kSomeTime, kSomeTime + yield);
     const Wait advice = crowding.Advice(kSomeTime + yield);
@@ -28,9 +29,17 @@ TEST(Crowding, YieldsAtOnceForAsLongAsAnotherThreadTakesShortTurns) {
   EXPECT_EQ(advice_after(nanoseconds(300)), Wait::kSpin);
 }
 
+TEST(Crowding, TakesNoSlowSystemCallForAnotherThread) {
+  Crowding crowding(/*system_call=*/nanoseconds(1600));
+  crowding.NoteYield(kSomeTime, kSomeTime + nanoseconds(2500));
+  EXPECT_EQ(crowding.Advice(kSomeTime + microseconds(3)), Wait::kSpin);
+  crowding.NoteYield(kSomeTime, kSomeTime + microseconds(10));
+  EXPECT_NE(crowding.Advice(kSomeTime + microseconds(10)), Wait::kSpin);
+}
+
 TEST(Crowding, NapsSoonOnASharedCoreAndSeldomIfThatDoesNotHelp) {
   constexpr nanoseconds kTurn(3001);
-  Crowding crowding;
+  Crowding crowding(kQuickSystemCall);
   std::vector<Clock::duration> naps;
   for (Time now = kSomeTime; now < kSomeTime + milliseconds(500);
        now += kTurn) {
@@ -48,7 +57,7 @@ TEST(Crowding, NapsSoonOnASharedCoreAndSeldomIfThatDoesNotHelp) {
 
 TEST(Crowding, SleepsBesideABusyThreadAndLosesLittleToItsTries) {
   constexpr milliseconds kSlice(3);
-  Crowding crowding;
+  Crowding crowding(kQuickSystemCall);
   Clock::duration lost = {};
   Time now = kSomeTime;
   for (; now < kSomeTime + std::chrono::seconds(10); now += microseconds(50)) {
