@@ -41,13 +41,18 @@ endif()
 set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 24)
 
+# What scripts/build makes by default.
+if(PROJECT_IS_TOP_LEVEL OR TPL_BUILD_PROGRAMS)
+  add_custom_target(programs)
+  add_dependencies(programs tensorpipe_like)
+endif()
+
 if(TPL_BUILD_PROGRAMS)
   include(third_party/json.cmake)
   include(third_party/opencl.cmake)
   add_subdirectory(examples)
   add_subdirectory(tools)
   add_subdirectory(benchmarks)
-  add_custom_target(programs)
   add_dependencies(programs
     checkpoint_sync crowd encryption links load ping_pong reaction rpc_server strides tpl
     trainer yardstick)
