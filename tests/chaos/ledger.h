@@ -80,6 +80,7 @@ inline constexpr auto kTallies = std::to_array<std::string_view>({
     "bytes delivered",
     "bytes inline",
     "bytes by basic",
+    "bytes by striped",
     "bytes by cma",
     "bytes by mapped",
     "bytes by xth",

@@ -15,6 +15,7 @@ using test::kMiB;
 std::vector<Path> AllPaths(bool cuda) {
   std::vector<Path> paths = {
       {"tcp", kAnyTcpUrl, {.require = {"tcp"}}},
+      {"striped", kAnyTcpUrl, {.require = {"tcp", "striped"}}},
       {"shm", kAnyShmUrl, {.require = {"shm", "basic"}}},
       {"cma", kAnyShmUrl, {.require = {"shm", "cma"}}},
       {"xth", kAnyShmUrl, {.require = {"xth"}}, /*in_one_process=*/true},
