@@ -1,7 +1,12 @@
-# Tests find the simulated driver where a GPU host has the real one.
+# Up to GCC 13, the sanitizers take a wrong range for the thread-local storage of
+# a loaded library if it happens to start 16 bytes into a page, and then crash:
+# github.com/google/sanitizers/issues/1322.
+set(no_tls_guess intercept_tls_get_addr=0)
 set(TPL_TEST_ENVIRONMENT
-  "TSAN_OPTIONS=halt_on_error=1 suppressions=${CMAKE_CURRENT_SOURCE_DIR}/tsan.supp"
+  "ASAN_OPTIONS=${no_tls_guess}"
+  "TSAN_OPTIONS=${no_tls_guess} halt_on_error=1 suppressions=${CMAKE_CURRENT_SOURCE_DIR}/tsan.supp"
   "UBSAN_OPTIONS=print_stacktrace=1")
+# Tests find the simulated driver where a GPU host has the real one.
 if(TPL_HAVE_CUDA)
   list(APPEND TPL_TEST_ENVIRONMENT
     "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/sim-cuda" "TPL_TEST_REQUIRE_CUDA=1")
