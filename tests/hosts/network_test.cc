@@ -77,6 +77,13 @@ std::string InMidTransfer(const std::string& match) {
   return absl::StrCat(match, " quota over ", kBulk, " bytes");
 }
 
+// Returns when so many of those matches have begun to drop packets.
+void AwaitStalls(size_t count) {
+  SandboxShell(absl::StrCat("until [ $(nft list table ip cut | grep -c 'used ",
+                            kBulk / kKiB, " kbytes') = ", count,
+                            " ]; do :; done"));
+}
+
 // A long tensor on its way from the local side to the peer.
 struct LongTransfer {
   LongTransfer(const Side& side, const Pipe& pipe, const TestMemory& memory)
@@ -107,11 +114,7 @@ std::deque<LongTransfer> StallTransfers(Side& side,
   side.Barrier();
   std::deque<LongTransfer> transfers;
   for (const Pipe& pipe : pipes) transfers.emplace_back(side, pipe, memory);
-  if (side.is_peer()) {
-    SandboxShell(absl::StrCat(
-        "until [ $(nft list table ip cut | grep -c 'used ", kBulk / kKiB,
-        " kbytes') = ", pipes.size(), " ]; do :; done"));
-  }
+  if (side.is_peer()) AwaitStalls(pipes.size());
   side.Barrier();
   return transfers;
 }
@@ -210,7 +213,9 @@ TEST(CutLink, ThatIsMendedInTimeLosesNothing) {
 
 TEST(CutLink, HoldsUpNoCancellationAndNoClose) {
   OnTwoHosts([](Side& side, const std::string& url) {
-    const Context context = HostContext({.peer_timeout = kForever});
+    // A send that has gone ahead cannot be withdrawn: see the next test.
+    const Context context =
+        HostContext({.peer_timeout = kForever, .limits = {.ahead_bytes = 0}});
     const TestMemory memory(context);
     const std::vector<Pipe> pipes = ConnectSeveral(side, context, url, 2);
     const auto transfers = StallTransfers(side, pipes, memory);
@@ -231,6 +236,38 @@ TEST(CutLink, HoldsUpNoCancellationAndNoClose) {
     CutBothWays(side);
     EXPECT_OK(pipes[0].Send({}));
     EXPECT_CODE(context.Close({.timeout = kMoment}), kDeadlineExceeded);
+    side.Barrier();
+  });
+}
+
+TEST(CutLink, DelaysACancelledSendThatHasGoneAheadButFreesItsBuffer) {
+  OnTwoHosts([](Side& side, const std::string& url) {
+    const Context context = HostContext({.peer_timeout = kForever});
+    const TestMemory memory(context);
+    const Pipe pipe = OrDie(ConnectSides(side, context, url));
+    const std::string match = InMidTransfer(PacketsOf(side, pipe));
+    if (side.is_peer()) {
+      DropIncoming({match});
+      const LongTransfer receive(side, pipe, memory);
+      // The wait sends the grant, so it precedes the message.
+      EXPECT_FALSE(receive.operation.WaitFor(kMoment));
+      EXPECT_OK(pipe.Send({.metadata = "granted"}));
+      AwaitStalls(1);
+      side.Barrier();
+      side.Barrier();
+      SandboxShell("nft delete table ip cut");
+      EXPECT_OK(receive.operation.Wait());
+      EXPECT_OK(receive.buffer.Holds(1));
+    } else {
+      EXPECT_OK(pipe.Receive());
+      const LongTransfer send(side, pipe, memory);
+      side.Barrier();
+      EXPECT_FALSE(send.operation.done());
+      send.operation.Cancel();
+      EXPECT_OK(send.operation.Wait());
+      send.buffer.Fill(3);
+      side.Barrier();
+    }
     side.Barrier();
   });
 }
