@@ -65,16 +65,22 @@ void Granter::OnLoneFetch() {
 
 void Granter::EndTiming(uint64_t next_id) {
   timing_ = false;
-  if (link_.loop.Now() - fetched_at_ < kSlowFetch) {
+  const absl::Duration took = link_.loop.Now() - fetched_at_;
+  if (took < kSlowFetch) {
     slow_fetches_ = 0;
     reach_ = kShortestReach;
     return;
+  }
+  if (slow_fetches_ == 0 || took < quickest_slow_fetch_) {
+    quickest_slow_fetch_ = took;
   }
   slow_fetches_ = std::min(slow_fetches_ + 1, kSlowFetchesOfALongLink);
   if (slow_fetches_ < kSlowFetchesOfALongLink || next_id < read_ahead_end_) {
     return;
   }
-  read_ahead_end_ = next_id + reach_;
+  // A timing costs some round trips, so the longer those are, the rarer it is.
+  const uint64_t slowness = quickest_slow_fetch_ / kSlowFetch;
+  read_ahead_end_ = next_id + std::min(slowness * reach_, kLongestReach);
   reach_ = std::min(2 * reach_, kLongestReach);
   Extend(read_ahead_end_);
 }

@@ -105,6 +105,7 @@ class Granter {
   bool timing_ = false;
   absl::Duration fetched_at_;
   int slow_fetches_ = 0;  // In a row.
+  absl::Duration quickest_slow_fetch_;
   uint64_t read_ahead_end_ = 0;
   uint64_t reach_ = kShortestReach;  // In messages, until the next timing.
 };

@@ -132,6 +132,22 @@ TEST(Grants, ALongLinkIsReadAheadWithinTheWindow) {
   }
 }
 
+TEST(Grants, TheLongerALinkIsTheLaterItIsTimedAgain) {
+  const auto reach_after = [](int quickest_ms) {
+    Simulation sim(0, Granting());
+    for (int i = 0; i < 8; ++i) {
+      FetchSlowly(sim, absl::Milliseconds(i == 3 ? quickest_ms : 50));
+    }
+    int granted = 0;
+    for (; granted < 1000 && GoesUnasked(sim, 'x'); ++granted) {
+      sim.b.Receive(kGranted);
+    }
+    return granted;
+  };
+  EXPECT_EQ(reach_after(1), 256);
+  EXPECT_EQ(reach_after(3), 768);
+}
+
 TEST(Grants, ASenderWithALongQueueGetsThemToo) {
   Simulation sim(0, Granting());
   for (int i = 0; i < 30; ++i) sim.a.Send(std::string(kGranted, 'x'));

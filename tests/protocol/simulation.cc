@@ -276,8 +276,8 @@ void Simulation::Settle() {
 void Simulation::Pass(absl::Duration duration) {
   constexpr absl::Duration kStep = absl::Milliseconds(250);
   for (; duration > absl::ZeroDuration(); duration -= kStep) {
-    a.loop.AdvanceClock(kStep);
-    b.loop.AdvanceClock(kStep);
+    a.loop.AdvanceClock(std::min(duration, kStep));
+    b.loop.AdvanceClock(std::min(duration, kStep));
     Settle();
   }
 }
