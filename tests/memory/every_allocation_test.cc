@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "tests/api/link.h"
 #include "tests/memory/failing_new.h"
@@ -354,13 +355,25 @@ void Sweep(Side& side, const Setting& setting, Shortage shortage,
   EXPECT_GT(failures, 1);
 }
 
+// A sweep ends many endpoints that are being set up, and UCX 1.13 may abort in
+// the peer for that: see docs/rdma.md.
+bool UcxSurvivesASweep() {
+  Link link;
+  EXPECT_OK(link.Connect(kAnyTcpUrl, {{"tcp", "ucx"}}, {{"tcp", "ucx"}}));
+  EXPECT_OK(Deliver(link.client, link.server));
+  return !absl::StrContains(link.server.Describe().ToString(), "UCX 1.13.");
+}
+
 TEST_P(Allocations, MayFailWithoutACrashAHangOrHarmToAnotherPipe) {
   const Setting& setting = std::get<Setting>(GetParam());
   if (setting.device.is_cuda()) {
     SKIP_WITHOUT_CUDA();
   }
   std::optional<UcxOverLoopback> ucx;
-  if (setting.Requires("ucx")) ucx.emplace();
+  if (setting.Requires("ucx")) {
+    ucx.emplace();
+    if (!UcxSurvivesASweep()) GTEST_SKIP() << "See scripts/test-newest-ucx.";
+  }
   RunTwoSides(
       [&](Side& side) {
         Sweep(side, setting, std::get<Shortage>(GetParam()),
