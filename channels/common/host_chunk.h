@@ -5,9 +5,13 @@
 #include <memory>
 #include <vector>
 
+#include "tensorpipe_like/internal/processor.h"
 #include "tensorpipe_like/region.h"
 
 namespace tensorpipe_like::channels {
+
+// The kernel copies each segment by itself. Shorter runs are better packed.
+inline size_t ShortestKernelRun() { return OnIntel() ? 1024 : 4096; }
 
 // One chunk of CPU tensors as plain segments, for a connection or the kernel.
 // Long runs are used where they lie, and short ones pass through a buffer.

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "tensorpipe_like/internal/processor.h"
 #include "tensorpipe_like/strided_copy.h"
 #include "tensorpipe_like/tensor/strided_iterator.h"
 
@@ -90,24 +91,16 @@ void MoveEachRun(char* to, const char* from, BoxAxis axis, int64_t run_bytes) {
   }
 }
 
-// Whether to fetch on a side without gaps too. That saves a third of the time
-// on Intel's processors, and can double it on AMD's.
-bool FetchesBothSides() {
-#if defined(__x86_64__)
-  return __builtin_cpu_is("intel");
-#else
-  return false;
-#endif
-}
-
+// Fetching on a side without gaps too saves a third of the time on Intel's
+// processors, and can double it on AMD's.
 void CopyRows(Box box) {
   const BoxAxis axis = box.Remove(0);
   LineFunction copy_line = CopyLongRuns<true, true>;
   if (box.run_bytes > kMaxPrefetchedRun) {
     copy_line = MoveEachRun;
-  } else if (axis.to_stride == box.run_bytes && !FetchesBothSides()) {
+  } else if (axis.to_stride == box.run_bytes && !OnIntel()) {
     copy_line = CopyLongRuns<false, true>;
-  } else if (axis.from_stride == box.run_bytes && !FetchesBothSides()) {
+  } else if (axis.from_stride == box.run_bytes && !OnIntel()) {
     copy_line = CopyLongRuns<true, false>;
   }
   ForEachPlace(box, [&](char* to, const char* from) {

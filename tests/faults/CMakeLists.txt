@@ -7,7 +7,7 @@ if(TPL_HAVE_CUDA)
 endif()
 
 tpl_add_test(striped_test NO_MAIN
-  SOURCES striped_test.cc tapped_transport.cc
+  SOURCES courtesy_test.cc striped_test.cc tapped_transport.cc
   LIBRARIES tpl_test_support
   FILTER -Long*)
 tpl_add_long_test(striped_long_test striped_test Long*)

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "tensorpipe_like/internal/processor.h"
 #include "tensorpipe_like/segment.h"
 
 #if defined(__x86_64__)
@@ -82,9 +83,6 @@ inline void StringCopy(char* to, const char* from, size_t size) {
 #endif
 }
 
-// Only on Intel's processors does it keep up with a loop that prefetches.
-inline bool StringCopyFetchesAhead() { return __builtin_cpu_is("intel"); }
-
 #else
 
 template <typename Prefetch>
@@ -92,7 +90,6 @@ void StreamLines(char* to, const char* from, size_t size, Prefetch prefetch) {
   CopyLines(to, from, size, prefetch);
 }
 inline void FinishStreaming() {}
-inline bool StringCopyFetchesAhead() { return false; }
 inline void StringCopy(char* to, const char* from, size_t size) {
   std::memcpy(to, from, size);
 }
@@ -118,7 +115,8 @@ inline void CachedCopy(char* to, const char* from, size_t size) {
 inline void CopyIntoRing(char* to, const char* from, size_t size,
                          const char* later) {
   if (later == nullptr) return CachedCopy(to, from, size);
-  if (size > kAhead / 2 || !SuitsStringCopy(to, from)) {
+  // On Intel's processors a burst of prefetches would stall the copy.
+  if (size > kAhead / 2 || OnIntel() || !SuitsStringCopy(to, from)) {
     return CopyLines(to, from, size,
                      [later](size_t offset) { PrefetchToL2(later + offset); });
   }
@@ -143,8 +141,8 @@ inline void CopyOutOfRing(char* to, const char* from, size_t size,
       PrefetchToL2(later + offset);
     });
   }
-  if (size < 4 * kAhead || StringCopyFetchesAhead())
-    return CachedCopy(to, from, size);
+  // Only Intel's string copy keeps up with a loop that prefetches.
+  if (size < 4 * kAhead || OnIntel()) return CachedCopy(to, from, size);
   for (size_t offset = 0; offset < kAhead; offset += kLine)
     __builtin_prefetch(from + offset);
   CopyLines(to, from, size, [from](size_t offset) {

@@ -14,14 +14,13 @@ constexpr size_t kChunkBytes = size_t{1} << 20;
 
 // Shorter runs are packed.
 constexpr size_t kShortestRingRun = 1024;
-constexpr size_t kShortestKernelRun = 4096;
 
 // A chunk is a payload, and its note is the transfer's id.
 class BasicLane : public Lane {
  public:
   explicit BasicLane(const LaneRequest& request)
       : host_(request.host),
-        chunk_(request.connection.costly_calls ? kShortestKernelRun
+        chunk_(request.connection.costly_calls ? ShortestKernelRun()
                                                : kShortestRingRun) {}
 
   void Start(const Transfer& transfer) override {

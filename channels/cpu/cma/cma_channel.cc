@@ -28,9 +28,6 @@ constexpr size_t kPullBytes = size_t{1} << 20;
 // The kernel pins the pages of each run by themselves. Shorter ones are packed.
 constexpr size_t kShortestPulledRun = size_t{64} << 10;
 
-// It also copies each run of a target by itself.
-constexpr size_t kShortestFilledRun = 4096;
-
 // A part lists addresses and sizes. The sender's only other note is kProbeNote,
 // with an address and the bytes there.
 constexpr uint64_t kProbeNote = kPartNote + 1;
@@ -143,7 +140,7 @@ class CmaReceiver final : public PullReceiver {
 
   const pid_t peer_;
   bool probed_ = false;
-  HostChunk chunk_{kShortestFilledRun};
+  HostChunk chunk_{ShortestKernelRun()};
 };
 
 absl::Status CheckPeer(const ConnectionTraits& connection) {

@@ -14,8 +14,6 @@
 namespace tensorpipe_like::channels {
 namespace {
 
-constexpr size_t kShortestStripeRun = 4096;
-
 // A slow stripe must not hide megabytes in its socket that a faster one could
 // have taken. This bounds only what is unsent, not what is in flight.
 constexpr int kMostUnsentBytes = 128 << 10;
@@ -46,7 +44,7 @@ Stripe::Stripe(Role role, StripeBoard& board,
       board_(board),
       connection_(std::move(connection)),
       fd_(fd),
-      host_chunk_(kShortestStripeRun) {}
+      host_chunk_(ShortestKernelRun()) {}
 
 Stripe::~Stripe() {
   if (thread_.joinable()) thread_.join();
@@ -113,7 +111,7 @@ absl::StatusOr<bool> Stripe::MoveBytes(const StripeChunk& chunk) {
       return false;
     }
     TPL_RETURN_IF_ERROR(moved.status());
-    if (*moved == 0) AwaitConnection();
+    *moved == 0 ? AwaitConnection() : courtesy_.Yield();
     left -= *moved;
   }
   return true;

@@ -14,6 +14,7 @@
 
 #include "absl/status/statusor.h"
 #include "channels/common/host_chunk.h"
+#include "channels/cpu/striped/courtesy.h"
 #include "channels/cpu/striped/stripe_board.h"
 #include "tensorpipe_like/transport.h"
 
@@ -56,6 +57,7 @@ class Stripe {
   HostChunk host_chunk_;
   std::vector<Region> regions_;
   std::vector<Segment> segments_;  // What is left of those of `host_chunk_`.
+  Courtesy courtesy_;
   std::thread thread_;
 };
 
