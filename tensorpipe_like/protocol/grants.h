@@ -107,7 +107,8 @@ class Granter {
   int slow_fetches_ = 0;  // In a row.
   absl::Duration quickest_slow_fetch_;
   uint64_t read_ahead_end_ = 0;
-  uint64_t reach_ = kShortestReach;  // In messages, until the next timing.
+  // The messages until the next timing, for each millisecond of a fetch.
+  uint64_t reach_ = kShortestReach;
 };
 
 }  // namespace tensorpipe_like::protocol

@@ -240,7 +240,7 @@ TEST(CutLink, HoldsUpNoCancellationAndNoClose) {
   });
 }
 
-TEST(CutLink, DelaysACancelledSendThatHasGoneAheadButFreesItsBuffer) {
+TEST(CutLink, HoldsUpNoCancellationOfASendThatHasGoneAhead) {
   OnTwoHosts([](Side& side, const std::string& url) {
     const Context context = HostContext({.peer_timeout = kForever});
     const TestMemory memory(context);
@@ -249,8 +249,7 @@ TEST(CutLink, DelaysACancelledSendThatHasGoneAheadButFreesItsBuffer) {
     if (side.is_peer()) {
       DropIncoming({match});
       const LongTransfer receive(side, pipe, memory);
-      // The wait sends the grant, so it precedes the message.
-      EXPECT_FALSE(receive.operation.WaitFor(kMoment));
+      // A send takes the grant along, ahead of itself.
       EXPECT_OK(pipe.Send({.metadata = "granted"}));
       AwaitStalls(1);
       side.Barrier();

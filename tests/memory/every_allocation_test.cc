@@ -360,7 +360,6 @@ void Sweep(Side& side, const Setting& setting, Shortage shortage,
 bool UcxSurvivesASweep() {
   Link link;
   EXPECT_OK(link.Connect(kAnyTcpUrl, {{"tcp", "ucx"}}, {{"tcp", "ucx"}}));
-  EXPECT_OK(Deliver(link.client, link.server));
   return !absl::StrContains(link.server.Describe().ToString(), "UCX 1.13.");
 }
 

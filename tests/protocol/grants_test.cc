@@ -139,13 +139,14 @@ TEST(Grants, TheLongerALinkIsTheLaterItIsTimedAgain) {
       FetchSlowly(sim, absl::Milliseconds(i == 3 ? quickest_ms : 50));
     }
     int granted = 0;
-    for (; granted < 1000 && GoesUnasked(sim, 'x'); ++granted) {
+    for (; granted < 5000 && GoesUnasked(sim, 'x'); ++granted) {
       sim.b.Receive(kGranted);
     }
     return granted;
   };
   EXPECT_EQ(reach_after(1), 256);
   EXPECT_EQ(reach_after(3), 768);
+  EXPECT_EQ(reach_after(50), 4096);
 }
 
 TEST(Grants, ASenderWithALongQueueGetsThemToo) {

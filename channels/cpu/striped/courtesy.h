@@ -31,8 +31,8 @@ class Courtesy {
   }
 
  private:
-  // Longer than a copy by each of the other stripes.
-  static constexpr std::chrono::milliseconds kCostlyYield{2};
+  // Less than a time slice, and more than a plain copy by each other stripe.
+  static constexpr std::chrono::microseconds kCostlyYield{1500};
   static constexpr int kPauseFactor = 20;
   static constexpr std::chrono::milliseconds kLongestPause{200};
 

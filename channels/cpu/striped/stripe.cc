@@ -70,6 +70,7 @@ absl::Status Stripe::SendChunks() {
     char last = is_whole ? 1 : 0;
     TPL_RETURN_IF_ERROR(MoveAll(&last, 1));
     if (is_whole) board_.OnChunkMoved(*chunk);
+    courtesy_.Yield();
   }
 }
 
@@ -82,6 +83,7 @@ absl::Status Stripe::ReceiveChunks() {
     char last = 0;
     TPL_RETURN_IF_ERROR(MoveAll(&last, 1));
     if (is_whole && last == 1) board_.OnChunkMoved(chunk);
+    courtesy_.Yield();
   }
 }
 
@@ -111,8 +113,8 @@ absl::StatusOr<bool> Stripe::MoveBytes(const StripeChunk& chunk) {
       return false;
     }
     TPL_RETURN_IF_ERROR(moved.status());
-    *moved == 0 ? AwaitConnection() : courtesy_.Yield();
     left -= *moved;
+    if (left > 0) *moved == 0 ? AwaitConnection() : courtesy_.Yield();
   }
   return true;
 }
