@@ -99,6 +99,7 @@ TEST_P(Conformance, ACloseThatTimesOutAborts) {
   Run(
       [](End& end) {
         ASSERT_OK(end.Send(kLarge, 1));
+        end.Barrier();  // An abort may lose what has not been received.
         const Operation send = end.pipe.AsyncSend(end.NewMessage(kLarge, 2));
         EXPECT_CODE(end.pipe.Close({.timeout = absl::Milliseconds(20)}),
                     kDeadlineExceeded);
@@ -108,6 +109,7 @@ TEST_P(Conformance, ACloseThatTimesOutAborts) {
       },
       [](End& end) {
         ASSERT_OK(end.Receive(kLarge, 1));
+        end.Barrier();
         end.Barrier();
         EXPECT_CAUSE(end.pipe.Receive(end.OnOwnDevice()), kPeerLost);
         EXPECT_CAUSE(end.pipe.status(), kPeerLost);
