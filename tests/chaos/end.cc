@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
@@ -122,7 +123,8 @@ void End::SendAll() {
       const absl::Status status = attempt.Finish(latest);
       if (IsEndOfPipe(status)) {
         ++ends_seen;
-      } else if (CauseOf(status) != Cause::kOther || !attempt.Won(status)) {
+      } else if (!CameTooLateForStripes(status) &&
+                 (CauseOf(status) != Cause::kOther || !attempt.Won(status))) {
         Expect(status, "a send");
       }
       Watch(used_sources, pending.front().sources);
@@ -230,6 +232,13 @@ bool End::IsEndOfPipe(const absl::Status& status) const {
     default:
       return false;
   }
+}
+
+bool End::CameTooLateForStripes(const absl::Status& status) const {
+  const Cause cause = CauseOf(status);
+  return (cause == Cause::kNoPath || cause == Cause::kDropped) &&
+         place_.record.ends[0].closing.get() &&
+         absl::StrContains(status.message(), "striped: the listener is closed");
 }
 
 void End::Watch(Quarantine& quarantine,

@@ -71,6 +71,9 @@ class End {
   // something has been done to end it in that way.
   bool IsEndOfPipe(const absl::Status& status) const;
 
+  // Stripes open through the listener, which a context closes before its pipes.
+  bool CameTooLateForStripes(const absl::Status& status) const;
+
   void Watch(Quarantine& quarantine, std::shared_ptr<Buffers> buffers) const;
   void Release(Quarantine& quarantine, size_t keep = 0) const;
   void Expect(const absl::Status& status, const std::string& subject) const;
