@@ -238,7 +238,8 @@ bool End::CameTooLateForStripes(const absl::Status& status) const {
   const Cause cause = CauseOf(status);
   return (cause == Cause::kNoPath || cause == Cause::kDropped) &&
          place_.record.ends[0].closing.get() &&
-         absl::StrContains(status.message(), "striped: the listener is closed");
+         (absl::StrContains(status.message(), "the listener is closed") ||
+          absl::StrContains(status.message(), "cannot open a stripe"));
 }
 
 void End::Watch(Quarantine& quarantine,
