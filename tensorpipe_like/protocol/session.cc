@@ -162,12 +162,7 @@ bool Session::ReadAndAdvance(Reading reading) {
     sender_.Advance();
     receiver_.Advance();
     if (callbacks_.on_open) AdvanceOpening();
-    // A listener's refusal is the only other fault with a cause.
-    Disconnect(CauseOf(fault) != Cause::kOther
-                   ? Annotate(fault, link_.label)
-                   : Error(absl::StatusCode::kUnavailable, Cause::kPeerLost,
-                           absl::StrCat("the peer is lost without a close: ",
-                                        fault.message())));
+    Disconnect(Explain(fault));
   }
   if (ticks_slowly_) QuickenTicksIfHeard();
   const bool worked = Advance();

@@ -169,6 +169,7 @@ class Session final : private Poller, private GuardedLoop::Owner {
   absl::Status Error(absl::StatusCode code, Cause cause,
                      const std::string& what) const;
   absl::Status PeerClosed() const;
+  absl::Status Explain(const absl::Status& fault) const;
 
   GuardedLoop loop_;
   Link link_;

@@ -146,4 +146,14 @@ absl::Status Session::PeerClosed() const {
                "closed by the peer");
 }
 
+// Only the connection's own errors come without a cause.
+absl::Status Session::Explain(const absl::Status& fault) const {
+  if (CauseOf(fault) != Cause::kOther) return Annotate(fault, link_.label);
+  // The hang-up may be read in one batch with the peer's last frame.
+  if (peer_ended_) return PeerClosed();
+  return Error(
+      absl::StatusCode::kUnavailable, Cause::kPeerLost,
+      absl::StrCat("the peer is lost without a close: ", fault.message()));
+}
+
 }  // namespace tensorpipe_like::protocol

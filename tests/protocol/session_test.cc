@@ -6,6 +6,7 @@
 
 #include "tensorpipe_like/errors.h"
 #include "tests/protocol/fickle_channel.h"
+#include "tests/protocol/scripted_peer.h"
 #include "tests/protocol/simulation.h"
 
 namespace tensorpipe_like::protocol {
@@ -181,6 +182,25 @@ TEST(Session, ACloseSaysWhenThePeerClosedBeforeAMessageCame) {
   ASSERT_TRUE(sim.a.session->finished());
   EXPECT_EQ(CauseOf(sim.a.session->close_result()), Cause::kPeerClosed);
   EXPECT_EQ(sim.b.session->close_result(), absl::OkStatus());
+}
+
+// A read that fills its buffer is followed by another, which finds the hang-up
+// before the last frame has been acted on. The padding brings that about.
+TEST(Session, AHangUpAfterThePeersLastFrameIsNoLossHoweverItIsRead) {
+  for (size_t padding = 0; padding < 600; ++padding) {
+    ScriptedPeer peer;
+    peer.Open();
+    ASSERT_TRUE(Succeeded(peer.victim.Send("late")));
+    peer.session().Close(nullptr);
+    ScriptedFrame stop = NumbersFrame(FrameType::kStop, 0);
+    stop.body.append(padding, '\0');
+    peer.wire.unread += stop.Encode() + ScriptedFrame{FrameType::kEnd}.Encode();
+    peer.wire.closed = true;
+    peer.Settle();
+    ASSERT_TRUE(peer.session().finished());
+    ASSERT_EQ(CauseOf(peer.session().close_result()), Cause::kPeerClosed)
+        << padding << ": " << peer.session().close_result();
+  }
 }
 
 // Sends, receives, cancellations and steps in a random order.
