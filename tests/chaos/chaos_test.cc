@@ -112,7 +112,8 @@ class Director {
     std::vector<std::string_view> unseen;
     for (const std::string_view name : kTallies) {
       const bool can_be_seen = settings_.cuda || name.find("cuda") == name.npos;
-      if (can_be_seen && ledger_->tally(name).get() == 0) {
+      if (can_be_seen && name != kLateStripes &&
+          ledger_->tally(name).get() == 0) {
         unseen.push_back(name);
       }
     }

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "absl/strings/match.h"
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
@@ -236,10 +236,12 @@ bool End::IsEndOfPipe(const absl::Status& status) const {
 
 bool End::CameTooLateForStripes(const absl::Status& status) const {
   const Cause cause = CauseOf(status);
-  return (cause == Cause::kNoPath || cause == Cause::kDropped) &&
-         place_.record.ends[0].closing.get() &&
-         (absl::StrContains(status.message(), "the listener is closed") ||
-          absl::StrContains(status.message(), "cannot open a stripe"));
+  const bool came_too_late =
+      (cause == Cause::kNoPath || cause == Cause::kDropped) &&
+      absl::c_linear_search(place_.link.path.policy.require, "striped") &&
+      place_.record.ends[0].destroys_context.get();
+  if (came_too_late) place_.ledger.Count(kLateStripes);
+  return came_too_late;
 }
 
 void End::Watch(Quarantine& quarantine,

@@ -53,6 +53,7 @@ struct EndRecord {
   // Each is set before the deed. They are what explains an error.
   Shared<bool> closing;   // It ends the pipe, in any way.
   Shared<bool> breaking;  // In a way that may not be clean.
+  Shared<bool> destroys_context;
 
   Shared<bool> opened;
   Shared<int> sends_submitted;
@@ -73,7 +74,11 @@ struct LinkRecord {
   std::array<EndRecord, 2> ends;
 };
 
-// The summary's lines. A run must see each, but those of CUDA only with it.
+// This takes a race that is seldom won.
+inline constexpr std::string_view kLateStripes = "errors: late for stripes";
+
+// The summary's lines. A run must see each but that one, and those of CUDA
+// only with it.
 inline constexpr auto kTallies = std::to_array<std::string_view>({
     "pipes",
     "messages delivered",
@@ -106,6 +111,7 @@ inline constexpr auto kTallies = std::to_array<std::string_view>({
     "errors: peer closed",
     "errors: peer lost",
     "errors: peer silent",
+    kLateStripes,
     "contexts destroyed in use",
     "pauses",
     "kills",

@@ -92,6 +92,7 @@ class Worker {
           record.breaking.set(true);
         }
         record.closing.set(true);
+        record.destroys_context.set(true);
       }
     }
     test::Checkpoint("destroying a context");
