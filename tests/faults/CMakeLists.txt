@@ -20,7 +20,9 @@ if(TPL_HAVE_UCX)
   target_link_libraries(ucx_spy PRIVATE tpl_ucx_headers ${TPL_UCP_LIBRARY} ${CMAKE_DL_LIBS})
   target_link_options(ucx_spy PRIVATE LINKER:--no-as-needed)
 
-  tpl_add_test(ucx_test NO_MAIN SOURCES ucx_test.cc LIBRARIES tpl_test_support)
+  tpl_add_test(ucx_test NO_MAIN
+    SOURCES ucx_set_up_test.cc ucx_test.cc
+    LIBRARIES tpl_test_support)
   target_compile_definitions(ucx_test PRIVATE TPL_UCX_SPY="$<TARGET_FILE:ucx_spy>")
   add_dependencies(ucx_test ucx_spy)
 endif()

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdio>
 #include <string>
 #include <vector>
 
@@ -69,9 +70,14 @@ TEST_F(UcxChannel, EndsThatCannotReachEachOtherGiveWayToBasic) {
     const ScopedVariable only_itself("UCX_TLS", "self");
     lonely = NewContext({.log_level = LogLevel::kOff});
   }
+  testing::internal::CaptureStdout();
   ExpectCarriedBy(
       "basic", "ucp_ep_create",
       Link(std::move(lonely), NewContext({.log_level = LogLevel::kOff})));
+  // One end has UCX's TCP transport, and neither warns of its setting.
+  const std::string printed = testing::internal::GetCapturedStdout();
+  std::fputs(printed.c_str(), stdout);
+  EXPECT_FALSE(Contains(printed, "CONN_NB"));
 }
 
 TEST_F(UcxChannel, TakesOnlyUcxsNetworkTransports) {

@@ -355,24 +355,13 @@ void Sweep(Side& side, const Setting& setting, Shortage shortage,
   EXPECT_GT(failures, 1);
 }
 
-// A sweep ends many endpoints that are being set up, and UCX 1.13 may abort in
-// the peer for that: see docs/rdma.md.
-bool UcxSurvivesASweep() {
-  Link link;
-  EXPECT_OK(link.Connect(kAnyTcpUrl, {{"tcp", "ucx"}}, {{"tcp", "ucx"}}));
-  return !absl::StrContains(link.server.Describe().ToString(), "UCX 1.13.");
-}
-
 TEST_P(Allocations, MayFailWithoutACrashAHangOrHarmToAnotherPipe) {
   const Setting& setting = std::get<Setting>(GetParam());
   if (setting.device.is_cuda()) {
     SKIP_WITHOUT_CUDA();
   }
   std::optional<UcxOverLoopback> ucx;
-  if (setting.Requires("ucx")) {
-    ucx.emplace();
-    if (!UcxSurvivesASweep()) GTEST_SKIP() << "See scripts/test-newest-ucx.";
-  }
+  if (setting.Requires("ucx")) ucx.emplace();
   RunTwoSides(
       [&](Side& side) {
         Sweep(side, setting, std::get<Shortage>(GetParam()),

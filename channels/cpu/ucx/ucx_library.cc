@@ -7,9 +7,11 @@
 #include <array>
 #include <csignal>
 #include <cstdlib>
+#include <utility>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
@@ -20,6 +22,10 @@ namespace {
 // The first that takes a memory handle with a request.
 constexpr unsigned kUcxMajor = 1;
 constexpr unsigned kOldestUcxMinor = 13;
+
+// From here on, ucp_config_modify() wants a transport's name before its
+// setting.
+constexpr unsigned kFirstUcxMinorWithPrefixes = 17;
 
 // As it is loaded, UCX takes over signals and patches mmap(). Only variables
 // can stop that.
@@ -63,6 +69,15 @@ void* LoadQuietly(const char* file) {
 
 }  // namespace
 
+std::string CaptureUcxText(absl::FunctionRef<void(FILE*)> print) {
+  std::string text(size_t{16} << 10, '\0');
+  if (FILE* const file = fmemopen(text.data(), text.size(), "w")) {
+    print(file);
+    std::fclose(file);
+  }
+  return text;
+}
+
 absl::StatusOr<std::shared_ptr<UcxLibrary>> LoadUcx() {
   // For the threads that UCX starts.
   sigset_t all;
@@ -84,16 +99,12 @@ UcxLibrary::~UcxLibrary() {
 absl::Status UcxLibrary::Open() {
   TPL_RETURN_IF_ERROR(FindFunctions());
   TPL_RETURN_IF_ERROR(CheckVersion());
-  ucp_params_t parameters = {};
-  parameters.field_mask =
-      UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
-  parameters.features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP;
-  parameters.mt_workers_shared = 1;
-  ucp_context_h context = nullptr;
-  TPL_RETURN_IF_ERROR(ToStatus(ucp_init_version(kUcxMajor, kOldestUcxMinor,
-                                                &parameters, nullptr, &context),
-                               "ucp_init"));
-  context_ = context;
+  TPL_RETURN_IF_ERROR(CreateContext(/*set_up_tcp=*/true));
+  // Each worker would warn of a setting that no transport takes.
+  if (!HasTcp()) {
+    ucp_cleanup(std::exchange(context_, nullptr));
+    TPL_RETURN_IF_ERROR(CreateContext(/*set_up_tcp=*/false));
+  }
   ucp_context_attr_t attributes = {};
   attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
   TPL_RETURN_IF_ERROR(
@@ -101,6 +112,40 @@ absl::Status UcxLibrary::Open() {
   takes_gpu_memory_ =
       (attributes.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0;
   return absl::OkStatus();
+}
+
+absl::Status UcxLibrary::CreateContext(bool set_up_tcp) {
+  ucp_config_t* config = nullptr;
+  TPL_RETURN_IF_ERROR(
+      ToStatus(ucp_config_read(nullptr, nullptr, &config), "ucp_config_read"));
+  const absl::Cleanup release = [&] { ucp_config_release(config); };
+  // If a peer goes away just after a blocking connect, UCX frees the new
+  // connection and goes on using it.
+  if (set_up_tcp && std::getenv("UCX_TCP_CONN_NB") == nullptr) {
+    const char* const name =
+        minor_version_ < kFirstUcxMinorWithPrefixes ? "CONN_NB" : "TCP_CONN_NB";
+    TPL_RETURN_IF_ERROR(
+        ToStatus(ucp_config_modify(config, name, "y"), "ucp_config_modify"));
+  }
+  ucp_params_t parameters = {};
+  parameters.field_mask =
+      UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
+  parameters.features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP;
+  parameters.mt_workers_shared = 1;
+  ucp_context_h context = nullptr;
+  TPL_RETURN_IF_ERROR(ToStatus(ucp_init_version(kUcxMajor, kOldestUcxMinor,
+                                                &parameters, config, &context),
+                               "ucp_init"));
+  context_ = context;
+  return absl::OkStatus();
+}
+
+// A line reads "#   resource 0  :  md 0  dev 0  flags -- tcp/eth0".
+bool UcxLibrary::HasTcp() const {
+  return absl::StrContains(CaptureUcxText([this](FILE* file) {
+                             ucp_context_print_info(context_, file);
+                           }),
+                           " tcp/");
 }
 
 absl::Status UcxLibrary::FindFunctions() {
@@ -125,11 +170,11 @@ absl::Status UcxLibrary::FindFunctions() {
 
 absl::Status UcxLibrary::CheckVersion() {
   unsigned major = 0;
-  unsigned minor = 0;
   unsigned release = 0;
-  ucp_get_version(&major, &minor, &release);
-  version_ = absl::StrCat("UCX ", major, ".", minor, ".", release);
-  if (major == kUcxMajor && minor >= kOldestUcxMinor) return absl::OkStatus();
+  ucp_get_version(&major, &minor_version_, &release);
+  version_ = absl::StrCat("UCX ", major, ".", minor_version_, ".", release);
+  if (major == kUcxMajor && minor_version_ >= kOldestUcxMinor)
+    return absl::OkStatus();
   return absl::FailedPreconditionError(
       absl::StrCat("it needs UCX ", kUcxMajor, ".", kOldestUcxMinor,
                    " or later, and this is ", version_));

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -12,15 +13,21 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "channels/cpu/ucx/ucx_lanes.h"
 #include "tensorpipe_like/shared_blocks.h"
 
 #define TPL_UCX_FUNCTIONS(F)    \
   F(ucp_cleanup)                \
+  F(ucp_config_modify)          \
+  F(ucp_config_read)            \
+  F(ucp_config_release)         \
+  F(ucp_context_print_info)     \
   F(ucp_context_query)          \
   F(ucp_ep_close_nbx)           \
   F(ucp_ep_create)              \
+  F(ucp_ep_flush_nbx)           \
   F(ucp_ep_print_info)          \
   F(ucp_get_version)            \
   F(ucp_init_version)           \
@@ -41,6 +48,9 @@
   F(ucs_status_string)
 
 namespace tensorpipe_like::channels {
+
+// The start of what one of UCX's functions prints.
+std::string CaptureUcxText(absl::FunctionRef<void(FILE*)> print);
 
 // UCX as it is loaded at run time, with one UCP context. Thread-safe.
 class UcxLibrary : public std::enable_shared_from_this<UcxLibrary> {
@@ -74,7 +84,10 @@ class UcxLibrary : public std::enable_shared_from_this<UcxLibrary> {
  private:
   absl::Status FindFunctions();
   absl::Status CheckVersion();
+  absl::Status CreateContext(bool set_up_tcp);
+  bool HasTcp() const;
 
+  unsigned minor_version_ = 0;
   std::string version_;
   ucp_context_h context_ = nullptr;
   bool takes_gpu_memory_ = false;

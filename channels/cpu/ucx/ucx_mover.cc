@@ -83,12 +83,13 @@ absl::Status UcxMover::Run() {
       TPL_ASSIGN_OR_RETURN(const bool goes_on, TakeOrders(worker));
       if (!goes_on) return absl::OkStatus();
     }
-    if (!worker.connected()) {
+    if (!worker.has_endpoint()) {
       pollfd wake = {wake_.fd(), POLLIN, 0};
       poll(&wake, 1, -1);
       continue;
     }
     TPL_ASSIGN_OR_RETURN(const bool progressed, worker.Progress());
+    TPL_RETURN_IF_ERROR(ReportIfConnected(worker));
     TPL_ASSIGN_OR_RETURN(const bool retired, RetireOne(worker));
     TPL_ASSIGN_OR_RETURN(const bool issued, IssueOne(worker));
     if (progressed || retired || issued) continue;
@@ -106,11 +107,15 @@ absl::StatusOr<bool> UcxMover::TakeOrders(UcxWorker& worker) {
   added_.clear();
   const std::string peer_address = std::exchange(peer_address_, {});
   lock.unlock();
-  if (!peer_address.empty()) {
-    TPL_RETURN_IF_ERROR(worker.Connect(peer_address));
-    Report([](State& state) { state.connected = true; });
-  }
+  if (!peer_address.empty()) TPL_RETURN_IF_ERROR(worker.Connect(peer_address));
   return true;
+}
+
+absl::Status UcxMover::ReportIfConnected(UcxWorker& worker) {
+  if (connected_) return absl::OkStatus();
+  TPL_ASSIGN_OR_RETURN(connected_, worker.TestConnected());
+  if (connected_) Report([](State& state) { state.connected = true; });
+  return absl::OkStatus();
 }
 
 absl::StatusOr<bool> UcxMover::IssueOne(UcxWorker& worker) {

@@ -66,6 +66,7 @@ class UcxMover {
 
   // False if it is to stop.
   absl::StatusOr<bool> TakeOrders(UcxWorker& worker);
+  absl::Status ReportIfConnected(UcxWorker& worker);
 
   // Each says whether it did anything.
   absl::StatusOr<bool> IssueOne(UcxWorker& worker);
@@ -96,6 +97,7 @@ class UcxMover {
   uint64_t next_tag_ = 0;
   std::array<Piece, UcxWorker::kSlots> pieces_;
   uint64_t pieces_issued_ = 0;
+  bool connected_ = false;
   bool named_transports_ = false;
 
   std::thread thread_;

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
-#include <memory>
 #include <set>
 #include <vector>
 
@@ -104,7 +103,13 @@ absl::Status UcxWorker::Connect(const std::string& address) {
   TPL_RETURN_IF_ERROR(ucx_.ToStatus(
       ucx_.ucp_ep_create(worker_, &parameters, &endpoint), "ucp_ep_create"));
   endpoint_ = endpoint;
-  return absl::OkStatus();
+  const ucp_request_param_t none = {};
+  return Keep(slots_.back(), ucx_.ucp_ep_flush_nbx(endpoint_, &none),
+              "ucp_ep_flush_nbx");
+}
+
+absl::StatusOr<bool> UcxWorker::TestConnected() {
+  return Test(slots_.back(), "connecting");
 }
 
 // UCX finds out by itself which kind a GPU's memory is.
@@ -162,7 +167,10 @@ absl::Status UcxWorker::Keep(Slot& slot, ucs_status_ptr_t request,
 }
 
 absl::StatusOr<bool> UcxWorker::Test(size_t slot) {
-  Slot& own = slots_[slot];
+  return Test(slots_[slot], slots_[slot].is_receive ? "a receive" : "a send");
+}
+
+absl::StatusOr<bool> UcxWorker::Test(Slot& own, const char* what) {
   const ucs_status_t status = own.request == nullptr
                                   ? UCS_OK
                                   : ucx_.ucp_request_check_status(own.request);
@@ -171,8 +179,7 @@ absl::StatusOr<bool> UcxWorker::Test(size_t slot) {
     ucx_.ucp_request_free(std::exchange(own.request, nullptr));
   }
   own.registration.reset();
-  TPL_RETURN_IF_ERROR(
-      ucx_.ToStatus(status, own.is_receive ? "a receive" : "a send"));
+  TPL_RETURN_IF_ERROR(ucx_.ToStatus(status, what));
   if (own.is_short) return absl::DataLossError("the peer sent a short piece");
   return true;
 }
@@ -196,12 +203,8 @@ absl::Status UcxWorker::Sleep(int first_fd, int second_fd) {
 // Before 1.14 there is no query for them. A line of the description reads
 // "#   lane[0]:  2:tcp/eth0.0 md[1]  -> md[1]/tcp/sysdev[255] am".
 std::string UcxWorker::ListTransports() const {
-  std::string text(size_t{16} << 10, '\0');
-  {
-    const std::unique_ptr<FILE, int (*)(FILE*)> file(
-        fmemopen(text.data(), text.size(), "w"), &std::fclose);
-    if (file != nullptr) ucx_.ucp_ep_print_info(endpoint_, file.get());
-  }
+  const std::string text = CaptureUcxText(
+      [this](FILE* file) { ucx_.ucp_ep_print_info(endpoint_, file); });
   const std::vector<std::string> words =
       absl::StrSplit(text, absl::ByAnyChar(" \n"), absl::SkipEmpty());
   std::set<std::string> names;

@@ -39,7 +39,12 @@ class UcxWorker {
   // Gives the address for the peer's Connect().
   absl::StatusOr<std::string> Open();
   absl::Status Connect(const std::string& address);
-  bool connected() const { return endpoint_ != nullptr; }
+  bool has_endpoint() const { return endpoint_ != nullptr; }
+
+  // Whether Progress() has connected the endpoint. A send must wait for that:
+  // UCX 1.13 queues a message of its own ahead of it, and aborts if the peer is
+  // gone when that leaves the queue.
+  absl::StatusOr<bool> TestConnected();
 
   // The slot must be free.
   absl::Status Send(size_t slot, uint64_t tag, const UcxBuffer& buffer);
@@ -49,7 +54,7 @@ class UcxWorker {
   absl::StatusOr<bool> Test(size_t slot);
 
   // Says whether anything happened, or that the endpoint has failed. Only once
-  // it is connected: the peer's greeting would make UCX an endpoint of its own,
+  // there is one: the peer's greeting would make UCX an endpoint of its own,
   // and if the peer then died, UCX would crash in taking that over.
   absl::StatusOr<bool> Progress();
 
@@ -70,6 +75,7 @@ class UcxWorker {
 
   static ucp_request_param_t ParametersFor(const UcxBuffer& buffer);
   absl::Status Keep(Slot& slot, ucs_status_ptr_t request, const char* call);
+  absl::StatusOr<bool> Test(Slot& own, const char* what);
   bool IsPending(void* request) const;
 
   const UcxLibrary& ucx_;
@@ -77,7 +83,7 @@ class UcxWorker {
   ucp_ep_h endpoint_ = nullptr;
   int fd_ = -1;
   ucs_status_t endpoint_status_ = UCS_OK;
-  std::array<Slot, kSlots> slots_;
+  std::array<Slot, kSlots + 1> slots_;  // The last one is for connecting.
 };
 
 }  // namespace tensorpipe_like::channels
