@@ -260,6 +260,7 @@ absl::Status Session::OnFrame(const Frame& frame) {
       // The listener gave up while the confirmation was on its way.
       if (peer_probed_) break;
       TPL_ASSIGN_OR_RETURN(const Hello hello, DecodeHello(frame.body));
+      refused_ = true;
       return RefusalError(hello);
     }
   }

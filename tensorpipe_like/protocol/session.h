@@ -191,6 +191,7 @@ class Session final : private Poller, private GuardedLoop::Owner {
 
   bool sent_probed_ = false;
   bool peer_probed_ = false;
+  bool refused_ = false;  // By the listener, at the last moment.
   bool closing_ = false;  // By this side's wish.
   bool sent_stop_ = false;
   bool sent_end_ = false;

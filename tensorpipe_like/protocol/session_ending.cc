@@ -146,10 +146,12 @@ absl::Status Session::PeerClosed() const {
                "closed by the peer");
 }
 
-// Only the connection's own errors come without a cause.
 absl::Status Session::Explain(const absl::Status& fault) const {
-  if (CauseOf(fault) != Cause::kOther) return Annotate(fault, link_.label);
-  // The hang-up may be read in one batch with the peer's last frame.
+  if (refused_ || CauseOf(fault) != Cause::kOther) {
+    return Annotate(fault, link_.label);
+  }
+  // It is the connection's own error. A hang-up may be read in one batch with
+  // the peer's last frame.
   if (peer_ended_) return PeerClosed();
   return Error(
       absl::StatusCode::kUnavailable, Cause::kPeerLost,

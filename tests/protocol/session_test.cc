@@ -203,6 +203,17 @@ TEST(Session, AHangUpAfterThePeersLastFrameIsNoLossHoweverItIsRead) {
   }
 }
 
+TEST(Session, ARefusalThatCrossesTheConfirmationKeepsItsMeaning) {
+  for (const absl::Status& refusal : {absl::FailedPreconditionError("no"),
+                                      absl::UnauthenticatedError("who?")}) {
+    ScriptedPeer peer;
+    peer.Say({FrameType::kHello, EncodeHello({.refusal = refusal})});
+    const absl::Status opened = peer.victim.opened.value_or(absl::OkStatus());
+    EXPECT_EQ(opened.code(), refusal.code()) << opened;
+    EXPECT_EQ(CauseOf(opened), Cause::kOther) << opened;
+  }
+}
+
 // Sends, receives, cancellations and steps in a random order.
 class Scramble {
  public:
