@@ -137,12 +137,12 @@ Arrival End::FinishReceive(Receive& receive, int& latest) {
     ledger.Count("mismatches");
     return {Arrival::kMismatch, receive.likely_id};
   }
-  if (CameTooLateForStripes(status)) {
-    return {cause == Cause::kDropped ? Arrival::kGivenUp : Arrival::kNone};
-  }
   if (cause == Cause::kDropped && receive.attempt->Won(status)) {
     ledger.Count("drops");
     return {Arrival::kGivenUp};
+  }
+  if (CameTooLateForStripes(status)) {
+    return {cause == Cause::kDropped ? Arrival::kGivenUp : Arrival::kNone};
   }
   if (cause != Cause::kOther || !receive.attempt->Won(status)) {
     Expect(status, "a receive");
