@@ -21,7 +21,7 @@ if(TPL_HAVE_UCX)
   target_link_options(ucx_spy PRIVATE LINKER:--no-as-needed)
 
   tpl_add_test(ucx_test NO_MAIN
-    SOURCES ucx_set_up_test.cc ucx_test.cc
+    SOURCES ucx_lost_peer_test.cc ucx_test.cc
     LIBRARIES tpl_test_support)
   target_compile_definitions(ucx_test PRIVATE TPL_UCX_SPY="$<TARGET_FILE:ucx_spy>")
   add_dependencies(ucx_test ucx_spy)

@@ -1,6 +1,5 @@
-// UCX's TCP transport can crash when its peer goes away in the middle of a call
-// that sets up an endpoint. So the peer is killed before each of UCX's reads
-// and writes in turn.
+// UCX's TCP transport can crash when its peer goes away in the middle of one of
+// its calls. So the peer is killed before each read and write in turn.
 #include <dlfcn.h>
 #include <netinet/in.h>
 #include <sys/prctl.h>
@@ -18,6 +17,8 @@
 
 namespace tensorpipe_like::test {
 namespace {
+
+constexpr size_t kJustBulk = 65 * kKiB;
 
 bool IsUcxsTcpCall(int fd) {
   std::array<char, 16> thread = {};
@@ -44,10 +45,14 @@ class Ambush {
     return calls_to_pass_ < 0;
   }
 
+  bool Watches(int fd) const { return victim_ != nullptr && IsUcxsTcpCall(fd); }
+
   void BeforeCall(int fd) {
-    if (victim_ == nullptr || !IsUcxsTcpCall(fd)) return;
+    if (!Watches(fd)) return;
     const std::lock_guard lock(mutex_);
-    if (victim_ != nullptr && calls_to_pass_-- == 0) victim_.load()->Kill();
+    if (victim_ == nullptr || calls_to_pass_-- != 0) return;
+    victim_.load()->Kill();
+    shutdown(fd, SHUT_WR);  // So that a write fails at once, as after a reset.
   }
 
  private:
@@ -66,11 +71,11 @@ ssize_t CallAfterAmbush(const char* name, int fd, Arguments... arguments) {
 }
 
 absl::Status Move(const Pipe& pipe, bool sends) {
-  return sends ? pipe.Send(PatternMessage(kLarge))
-               : ReceivePattern(pipe, kLarge);
+  return sends ? pipe.Send(PatternMessage(kJustBulk))
+               : ReceivePattern(pipe, kJustBulk);
 }
 
-class UcxSetUp : public testing::TestWithParam<bool> {
+class UcxLostPeer : public testing::TestWithParam<bool> {
  protected:
   // False if the message got across in no more calls than that.
   bool SurviveKillAfter(int calls) const {
@@ -105,7 +110,7 @@ class UcxSetUp : public testing::TestWithParam<bool> {
   const PathPolicy paths_ = {.require = {"tcp", "ucx"}};
 };
 
-TEST_P(UcxSetUp, SurvivesAPeerThatIsKilledBeforeAnyOfUcxsCalls) {
+TEST_P(UcxLostPeer, MayBeKilledBeforeAnyReadOrWrite) {
   // Both ends dial, and their random ports decide whose connection is kept.
   constexpr int kRounds = 4;
   RunWithPeers(
@@ -120,7 +125,7 @@ TEST_P(UcxSetUp, SurvivesAPeerThatIsKilledBeforeAnyOfUcxsCalls) {
       [this](Side& side) { BeKilled(side); });
 }
 
-INSTANTIATE_TEST_SUITE_P(, UcxSetUp, testing::Bool(), [](const auto& sends) {
+INSTANTIATE_TEST_SUITE_P(, UcxLostPeer, testing::Bool(), [](const auto& sends) {
   return sends.param ? "Sender" : "Receiver";
 });
 
@@ -136,5 +141,13 @@ extern "C" ssize_t send(int fd, const void* data, size_t size, int flags) {
 extern "C" ssize_t recv(int fd, void* data, size_t size, int flags) {
   return tensorpipe_like::test::CallAfterAmbush<recv>("recv", fd, data, size,
                                                       flags);
+}
+
+// The write is cut short, as by a full socket, so that UCX has to resume it.
+extern "C" ssize_t sendmsg(int fd, const msghdr* message, int flags) {
+  msghdr part = *message;
+  if (tensorpipe_like::test::ambush.Watches(fd)) part.msg_iovlen = 1;
+  return tensorpipe_like::test::CallAfterAmbush<sendmsg>("sendmsg", fd, &part,
+                                                         flags);
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -74,10 +74,10 @@ TEST_F(UcxChannel, EndsThatCannotReachEachOtherGiveWayToBasic) {
   ExpectCarriedBy(
       "basic", "ucp_ep_create",
       Link(std::move(lonely), NewContext({.log_level = LogLevel::kOff})));
-  // One end has UCX's TCP transport, and neither warns of its setting.
+  // One end has UCX's TCP transport, and neither warns of its settings.
   const std::string printed = testing::internal::GetCapturedStdout();
   std::fputs(printed.c_str(), stdout);
-  EXPECT_FALSE(Contains(printed, "CONN_NB"));
+  EXPECT_FALSE(Contains(printed, "invalid configuration"));
 }
 
 TEST_F(UcxChannel, TakesOnlyUcxsNetworkTransports) {

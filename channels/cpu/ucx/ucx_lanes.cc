@@ -157,7 +157,8 @@ class UcxLane final : public SideLane {
         !std::exchange(epoch_.told_mover, true)) {
       mover_->Connect(epoch_.peer_address);
     }
-    // Until then a cancellation need not wait for the mover, which may be slow.
+    // No send may come sooner. And until then a cancellation need not wait for
+    // the mover, which may be slow.
     if (!state.connected) return;
     for (auto& [id, job] : jobs_) {
       if (job.wanted && !std::exchange(job.given, true)) {

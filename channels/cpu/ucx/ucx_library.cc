@@ -36,6 +36,15 @@ constexpr std::array kQuietUcxSettings = {
     "UCX_MEM_MALLOC_RELOC=n",      "UCX_MEM_CUDA_HOOK_MODE=none",
     "UCX_MEMTYPE_CACHE=n",         "UCX_VFS_ENABLE=n"};
 
+// With UCX's own values, its TCP transport can crash when a peer goes away.
+constexpr std::array<std::pair<const char*, const char*>, 2>
+    kSafeUcxTcpSettings = {{
+        // A connection that fails in a blocking connect is used after its free.
+        {"CONN_NB", "y"},
+        // A zero-copy write that fails halfway is completed twice.
+        {"MAX_IOV", "0"},
+    }};
+
 // The hooks are one matter: a user who sets any of these gets all of UCX's own.
 bool IsLeftToUser(std::string_view setting) {
   const std::string name(setting.substr(0, setting.find('=')));
@@ -119,14 +128,7 @@ absl::Status UcxLibrary::CreateContext(bool set_up_tcp) {
   TPL_RETURN_IF_ERROR(
       ToStatus(ucp_config_read(nullptr, nullptr, &config), "ucp_config_read"));
   const absl::Cleanup release = [&] { ucp_config_release(config); };
-  // If a peer goes away just after a blocking connect, UCX frees the new
-  // connection and goes on using it.
-  if (set_up_tcp && std::getenv("UCX_TCP_CONN_NB") == nullptr) {
-    const char* const name =
-        minor_version_ < kFirstUcxMinorWithPrefixes ? "CONN_NB" : "TCP_CONN_NB";
-    TPL_RETURN_IF_ERROR(
-        ToStatus(ucp_config_modify(config, name, "y"), "ucp_config_modify"));
-  }
+  if (set_up_tcp) TPL_RETURN_IF_ERROR(SetUpTcp(config));
   ucp_params_t parameters = {};
   parameters.field_mask =
       UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
@@ -137,6 +139,19 @@ absl::Status UcxLibrary::CreateContext(bool set_up_tcp) {
                                                 &parameters, config, &context),
                                "ucp_init"));
   context_ = context;
+  return absl::OkStatus();
+}
+
+absl::Status UcxLibrary::SetUpTcp(ucp_config_t* config) const {
+  const char* prefix =
+      minor_version_ < kFirstUcxMinorWithPrefixes ? "" : "TCP_";
+  for (const auto& [name, value] : kSafeUcxTcpSettings) {
+    if (std::getenv(absl::StrCat("UCX_TCP_", name).c_str()) != nullptr)
+      continue;
+    TPL_RETURN_IF_ERROR(ToStatus(
+        ucp_config_modify(config, absl::StrCat(prefix, name).c_str(), value),
+        "ucp_config_modify"));
+  }
   return absl::OkStatus();
 }
 

@@ -85,6 +85,7 @@ class UcxLibrary : public std::enable_shared_from_this<UcxLibrary> {
   absl::Status FindFunctions();
   absl::Status CheckVersion();
   absl::Status CreateContext(bool set_up_tcp);
+  absl::Status SetUpTcp(ucp_config_t* config) const;
   bool HasTcp() const;
 
   unsigned minor_version_ = 0;
