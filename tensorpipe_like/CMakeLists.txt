@@ -43,6 +43,7 @@ add_library(tensorpipe_like
   runtime/listener.cc
   runtime/listener_state.cc
   runtime/logger.cc
+  runtime/lookup_call.cc
   runtime/loop.cc
   runtime/operation.cc
   runtime/pipe.cc

@@ -7,6 +7,8 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tensorpipe_like/device.h"
@@ -51,12 +53,29 @@ struct Descriptor {
   std::vector<TensorDescriptor> tensors = {};
 };
 
+// The metadata of a message's tensors, by the index of each one's target. It
+// allocates nothing while no tensor has any.
+class TensorMetadata {
+ public:
+  // Any index is safe: it gives "" where there is none. The result is borrowed
+  // until this is changed, moved or destroyed.
+  std::string_view operator[](size_t target) const {
+    return target < values_.size() ? values_[target] : std::string_view();
+  }
+
+  void Set(size_t target, std::string metadata) {
+    if (target >= values_.size()) values_.resize(target + 1);
+    values_[target] = std::move(metadata);
+  }
+
+ private:
+  std::vector<std::string> values_;
+};
+
 // What a message held besides the data that ReceiveInto() wrote.
 struct Receipt {
   std::string metadata = {};
-
-  // In the order of the targets. Empty if no tensor had metadata.
-  std::vector<std::string> tensor_metadata = {};
+  TensorMetadata tensor_metadata = {};
 };
 
 }  // namespace tensorpipe_like

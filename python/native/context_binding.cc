@@ -4,6 +4,7 @@
 #include <stop_token>
 #include <string>
 #include <thread>
+#include <type_traits>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
@@ -125,12 +126,36 @@ Options ReadPeerOptions(const nb::dict& given) {
   return options;
 }
 
+// For a call that has no Async form: another thread makes it, while this one
+// answers signals.
+template <typename Call>
+auto CallAnsweringSignals(const Call& call) {
+  using Result = std::invoke_result_t<const Call&, std::stop_token>;
+  // On any other thread a close would wait for this sink to return.
+  if (inside_log_sink) return WithoutGil([&call] { return call({}); });
+  std::packaged_task<Result(std::stop_token)> task(call);
+  std::future<Result> result = task.get_future();
+  std::jthread caller(std::move(task));
+  const absl::Cleanup stop_and_join = [&caller] {
+    WithoutGil([&caller] { caller = {}; });
+  };
+  WaitAnsweringSignals([&result](absl::Duration slice) {
+    return result.wait_for(absl::ToChronoNanoseconds(slice)) ==
+           std::future_status::ready;
+  });
+  return result.get();
+}
+
 ListenerHandle Listen(const ContextHandle& self, nb::handle url,
-                      const nb::dict& given, bool insecure) {
+                      const nb::dict& given, nb::handle timeout,
+                      bool insecure) {
+  CheckMayBlock();
   const std::string address = ReadStr(url, "url");
   auto options = ReadPeerOptions<ListenOptions>(given);
+  options.timeout = ReadSeconds(timeout, "timeout");
   options.insecure = insecure;
-  return {self.shared, Check(WithoutGil([&] {
+  return {self.shared, Check(CallAnsweringSignals([&](std::stop_token stop) {
+            options.stop = std::move(stop);
             return self.shared->context.Listen(address, options);
           }))};
 }
@@ -184,31 +209,13 @@ int Poll(const ContextHandle& self, nb::handle timeout) {
   return Check(std::move(ended));
 }
 
-// Context::Close() has no Async form, so another thread makes the call while
-// this one answers signals.
 void CloseContext(const ContextHandle& self, nb::handle timeout) {
   CheckMayBlock();
   const absl::Duration patience = ReadSeconds(timeout, "timeout");
   self.shared->open = false;
-  const auto close_it = [&self, patience](std::stop_token stop) {
+  Check(CallAnsweringSignals([&self, patience](std::stop_token stop) {
     return self.shared->context.Close({patience, std::move(stop)});
-  };
-  if (inside_log_sink) {
-    // On any other thread the close would wait for this sink to return.
-    Check(WithoutGil([&] { return close_it({}); }));
-    return;
-  }
-  std::packaged_task<absl::Status(std::stop_token)> close(close_it);
-  std::future<absl::Status> closed = close.get_future();
-  std::jthread closer(std::move(close));
-  const absl::Cleanup stop_and_join = [&closer] {
-    WithoutGil([&closer] { closer = {}; });
-  };
-  WaitAnsweringSignals([&closed](absl::Duration slice) {
-    return closed.wait_for(absl::ToChronoNanoseconds(slice)) ==
-           std::future_status::ready;
-  });
-  Check(closed.get());
+  }));
 }
 
 Certificates ReadCertificates(nb::handle certificate, nb::handle key,
@@ -295,7 +302,7 @@ void BindContext(nb::module_& module) {
       .def("name", [](Self self) { return ToStr(self.shared->context.name()); })
       .def("linger",
            [](Self self) { return absl::ToDoubleSeconds(self.shared->linger); })
-      .def("listen", &Listen, any("url"), nb::arg("options"),
+      .def("listen", &Listen, any("url"), nb::arg("options"), any("timeout"),
            nb::arg("insecure"), entry)
       .def("connect", &Connect, any("mailbox"), any("url"), nb::arg("options"),
            any("timeout"), nb::arg("wait_for_listener"), entry)

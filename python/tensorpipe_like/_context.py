@@ -178,6 +178,7 @@ class Context:
         self,
         url: str,
         *,
+        timeout: float | None = 60,
         require: Iterable[str] = (),
         forbid: Iterable[str] = (),
         allow_unencrypted: Iterable[str] = (),
@@ -191,6 +192,7 @@ class Context:
         credentials.
 
         Args:
+            timeout: For the lookup of a host name.
             require: Transports or channels, such as "shm". Each forbids the
                 others of its kind.
             forbid: Transports or channels that are not to be used.
@@ -203,7 +205,8 @@ class Context:
         options = _peer_options(
             require, forbid, allow_unencrypted, credentials, allowed_peers
         )
-        return Listener(self, self._handle.listen(url, options, bool(insecure)))
+        handle = self._handle.listen(url, options, timeout, bool(insecure))
+        return Listener(self, handle)
 
     def connect(
         self,
@@ -324,6 +327,7 @@ def default_context() -> Context:
 def listen(
     url: str,
     *,
+    timeout: float | None = 60,
     require: Iterable[str] = (),
     forbid: Iterable[str] = (),
     allow_unencrypted: Iterable[str] = (),
@@ -334,6 +338,7 @@ def listen(
     """Context.listen(), on the default context."""
     return default_context().listen(
         url,
+        timeout=timeout,
         require=require,
         forbid=forbid,
         allow_unencrypted=allow_unencrypted,

@@ -119,7 +119,11 @@ class Context:
     def name(self) -> str: ...
     def linger(self) -> float: ...
     def listen(
-        self, url: str, options: dict[str, object], insecure: bool
+        self,
+        url: str,
+        options: dict[str, object],
+        timeout: float | None,
+        insecure: bool,
     ) -> Listener: ...
     def connect(
         self,

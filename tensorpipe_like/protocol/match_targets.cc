@@ -113,8 +113,8 @@ void TakeReceipt(Descriptor& descriptor, const std::vector<uint32_t>& order,
   for (size_t i = 0; i < descriptor.tensors.size(); ++i) {
     std::string& metadata = descriptor.tensors[i].metadata;
     if (metadata.empty()) continue;
-    receipt.tensor_metadata.resize(descriptor.tensors.size());
-    receipt.tensor_metadata[order.empty() ? i : order[i]] = std::move(metadata);
+    receipt.tensor_metadata.Set(order.empty() ? i : order[i],
+                                std::move(metadata));
   }
 }
 

@@ -41,8 +41,10 @@ Context::~Context() {
 absl::StatusOr<Listener> Context::Listen(std::string_view url,
                                          const ListenOptions& options) const {
   TPL_RETURN_IF_ERROR(CheckHandle(state_));
+  // The handle may be destroyed while this thread waits for a name.
+  const std::shared_ptr<runtime::ContextState> state = state_;
   return CatchOutOfMemory([&]() -> absl::StatusOr<Listener> {
-    auto listener = runtime::ListenerState::Create(*state_, url, options);
+    auto listener = runtime::ListenerState::Create(*state, url, options);
     if (!listener.ok()) {
       return Annotate(listener.status(),
                       absl::StrCat("cannot listen on ", Quote(url)));

@@ -11,6 +11,7 @@
 #include "tensorpipe_like/errors.h"
 #include "tensorpipe_like/internal/token.h"
 #include "tensorpipe_like/runtime/handles.h"
+#include "tensorpipe_like/runtime/lookup_call.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 
@@ -37,11 +38,8 @@ absl::StatusOr<std::shared_ptr<ListenerState>> ListenerState::Create(
   TPL_ASSIGN_OR_RETURN(const auto paths,
                        context.MakePaths(options.paths, authenticated));
   TPL_ASSIGN_OR_RETURN(const Url parsed, ParseUrl(url, *paths));
-  const Transport& transport = *parsed.transport->backend;
-  std::vector<std::string> addresses = {parsed.address};
-  if (transport.NeedsLookup(parsed.address)) {
-    TPL_ASSIGN_OR_RETURN(addresses, transport.Lookup(parsed.address));
-  }
+  TPL_ASSIGN_OR_RETURN(std::vector<std::string> addresses,
+                       LookUpAddresses(context, parsed, Patience(options)));
 
   const std::lock_guard lock(context.engine());
   auto listener =

@@ -128,6 +128,56 @@ TEST(Stall, OfALookupHoldsUpNeitherACloseNorABlockedConnect) {
   transport->may_end.set_value();
 }
 
+class StuckLookup : public testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_OK(context_->transports().Register("stuck", 1, transport_));
+  }
+  void TearDown() override { transport_->may_end.set_value(); }
+
+  absl::Status Listen(const ListenOptions& options) const {
+    return context_->Listen("stuck://name", options).status();
+  }
+
+  const std::shared_ptr<StuckTransport> transport_ =
+      std::make_shared<StuckTransport>();
+  std::optional<Context> context_ =
+      NewContext({.linger = absl::ZeroDuration()});
+};
+
+TEST_F(StuckLookup, TimesAListenOut) {
+  const absl::Status status = Listen({.timeout = absl::Milliseconds(1)});
+  EXPECT_CODE(status, kDeadlineExceeded);
+  EXPECT_CONTAINS(status, "name lookup");
+  EXPECT_OK(context_->Listen("tcp://localhost:0"));
+}
+
+TEST_F(StuckLookup, LetsAListenBeCancelled) {
+  const std::jthread listener([this](const std::stop_token& stop) {
+    EXPECT_CODE(Listen({.timeout = absl::InfiniteDuration(), .stop = stop}),
+                kCancelled);
+  });
+  transport_->began.get_future().wait();
+}
+
+TEST_F(StuckLookup, LetsAListenEndWithItsContext) {
+  const std::jthread listener([this] {
+    EXPECT_CAUSE(Listen({.timeout = absl::InfiniteDuration()}), kClosed);
+  });
+  transport_->began.get_future().wait();
+  context_.reset();
+}
+
+TEST_F(StuckLookup, TimesAListenOutInsideACallback) {
+  const Operation refused =
+      context_->AsyncConnect("no URL", {}, [this](const absl::StatusOr<Pipe>&) {
+        EXPECT_CODE(Listen({.timeout = absl::Milliseconds(1)}),
+                    kDeadlineExceeded);
+        EXPECT_OK(context_->Listen("tcp://localhost:0"));
+      });
+  EXPECT_CODE(refused.Wait(), kInvalidArgument);
+}
+
 TEST(Stall, OfAnAllocationLeavesACancelledReceivesStreamAlone) {
   Link link;
   const auto type = std::make_shared<SlowDeviceType>(

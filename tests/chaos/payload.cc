@@ -166,14 +166,14 @@ absl::Status Payload::Check(int id, const Receipt& receipt,
                             const Buffers& targets) const {
   const std::vector<TensorDescriptor> planned = Describe(id).tensors;
   if (planned.size() != targets.memory.size()) return Wrong(id, "tensors");
-  std::vector<std::string> metadata = receipt.tensor_metadata;
-  metadata.resize(planned.size());
   absl::Status status;
   for (size_t i = 0; i < planned.size(); ++i) {
     if (planned[i].byte_size != targets.memory[i].size()) {
       return Wrong(id, "sizes");
     }
-    if (planned[i].metadata != metadata[i]) return Wrong(id, "metadata");
+    if (planned[i].metadata != receipt.tensor_metadata[i]) {
+      return Wrong(id, "metadata");
+    }
     status.Update(targets.memory[i].Holds(PatternOf(id, i)));
   }
   return status;

@@ -97,6 +97,14 @@ def test_each_option_of_the_headers_is_a_keyword(struct, functions):
         assert fields <= set(inspect.signature(function).parameters), function
 
 
+def test_listen_takes_a_timeout_for_its_lookup():
+    with tpl.Context() as context:
+        assert context.listen("tcp://127.0.0.1:0", timeout=0).url
+        assert context.listen("tcp://localhost:0", timeout=None).url
+    with pytest.raises(TypeError, match="timeout"):
+        tpl.listen("shm://", timeout="soon")
+
+
 def test_allow_unencrypted_reaches_the_library():
     for function in tpl.listen, tpl.connect:
         with pytest.raises(tpl.InvalidArgumentError, match="pigeon"):

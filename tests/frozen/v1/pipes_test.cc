@@ -133,7 +133,9 @@ TEST(Listeners, TakeEveryOption) {
                                  .allow_unencrypted = {"ucx"}};
   Peers peers;
   peers.listener = Must(peers.server.Listen("tcp://127.0.0.1:0",
-                                            {.paths = paths,
+                                            {.timeout = kLong,
+                                             .stop = never.get_token(),
+                                             .paths = paths,
                                              .credentials = tpl::Credentials(),
                                              .allowed_peers = {},
                                              .insecure = false}));
@@ -214,7 +216,11 @@ TEST_F(Pipes, ReceiveInto) {
   const tpl::Receipt receipt =
       Must(in.ReceiveInto({TensorOver(target)}, options));
   EXPECT_EQ(receipt.metadata, "step 7");
-  EXPECT_EQ(receipt.tensor_metadata, Names{"layer 1"});
+  EXPECT_EQ(receipt.tensor_metadata[0], "layer 1");
+  tpl::TensorMetadata notes = receipt.tensor_metadata;
+  notes.Set(2, "layer 3");
+  EXPECT_EQ(notes[1], "");
+  EXPECT_EQ(notes[2], "layer 3");
   EXPECT_EQ(std::exchange(target, Numbers(6)), small);
 
   Must(in.AsyncReceiveInto({TensorOver(target)}).Wait());

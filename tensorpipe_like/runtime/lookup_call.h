@@ -1,0 +1,22 @@
+#ifndef TENSORPIPE_LIKE_RUNTIME_LOOKUP_CALL_H_
+#define TENSORPIPE_LIKE_RUNTIME_LOOKUP_CALL_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tensorpipe_like/runtime/call.h"
+#include "tensorpipe_like/runtime/context_state.h"
+#include "tensorpipe_like/runtime/url.h"
+
+namespace tensorpipe_like::runtime {
+
+// The addresses that `url` stands for. A name is looked up on a helper thread,
+// so that a stuck resolver holds up the caller no longer than it allows. It
+// takes the lock itself, and works inside a callback.
+absl::StatusOr<std::vector<std::string>> LookUpAddresses(
+    ContextState& context, const Url& url, const Patience& patience);
+
+}  // namespace tensorpipe_like::runtime
+
+#endif  // TENSORPIPE_LIKE_RUNTIME_LOOKUP_CALL_H_
