@@ -31,6 +31,7 @@
 #include "tests/support/status.h"
 #include "tests/support/test_buffer.h"
 #include "tests/support/two_sides.h"
+#include "tests/support/variable.h"
 
 namespace tensorpipe_like::chaos {
 namespace {
@@ -111,7 +112,9 @@ class Director {
   std::vector<std::string_view> Unseen() const {
     std::vector<std::string_view> unseen;
     for (const std::string_view name : kTallies) {
-      const bool can_be_seen = settings_.cuda || name.find("cuda") == name.npos;
+      const bool can_be_seen =
+          (settings_.cuda || name.find("cuda") == name.npos) &&
+          (test::kHaveUcx || !name.ends_with("ucx"));
       if (can_be_seen && name != kLateStripes &&
           ledger_->tally(name).get() == 0) {
         unseen.push_back(name);
@@ -201,6 +204,7 @@ void Direct() {
                cuda.ok() ? "with" : "without");
   std::fflush(stdout);
 
+  const test::UcxOverLoopback ucx{};  // The workers inherit it.
   Director director({.seed = flags.seed, .cuda = cuda.ok()});
   const absl::Time start = absl::Now();
   int played = 0;

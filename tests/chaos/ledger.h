@@ -78,7 +78,7 @@ struct LinkRecord {
 inline constexpr std::string_view kLateStripes = "errors: late for stripes";
 
 // The summary's lines. A run must see each but that one, and those of CUDA
-// only with it.
+// and UCX only with them.
 inline constexpr auto kTallies = std::to_array<std::string_view>({
     "pipes",
     "messages delivered",
@@ -86,6 +86,7 @@ inline constexpr auto kTallies = std::to_array<std::string_view>({
     "bytes inline",
     "bytes by basic",
     "bytes by striped",
+    "bytes by ucx",
     "bytes by cma",
     "bytes by mapped",
     "bytes by xth",

@@ -3,6 +3,7 @@
 #include "absl/strings/str_format.h"
 #include "tests/support/connect.h"
 #include "tests/support/test_buffer.h"
+#include "tests/support/variable.h"
 
 namespace tensorpipe_like::chaos {
 namespace {
@@ -13,8 +14,9 @@ using test::kKiB;
 using test::kMiB;
 
 std::vector<Path> AllPaths(bool cuda) {
+  const PathPolicy tcp_alone = {.require = {"tcp"}, .forbid = {"ucx"}};
   std::vector<Path> paths = {
-      {"tcp", kAnyTcpUrl, {.require = {"tcp"}}},
+      {"tcp", kAnyTcpUrl, tcp_alone},
       {"striped", kAnyTcpUrl, {.require = {"tcp", "striped"}}},
       {"shm", kAnyShmUrl, {.require = {"shm", "basic"}}},
       {"cma", kAnyShmUrl, {.require = {"shm", "cma"}}},
@@ -28,9 +30,15 @@ std::vector<Path> AllPaths(bool cuda) {
        .url = kAnyTcpUrl,
        .credentials = test::TestSecret()},
   };
+  if (test::kHaveUcx) {
+    paths.push_back({.name = "ucx",
+                     .url = kAnyTcpUrl,
+                     .policy = {.require = {"tcp", "ucx"}},
+                     .uses_cuda = cuda});
+  }
   if (!cuda) return paths;
   for (Path path : std::vector<Path>{
-           {"cuda_staged on tcp", kAnyTcpUrl, {.require = {"tcp"}}},
+           {"cuda_staged on tcp", kAnyTcpUrl, tcp_alone},
            {"cuda_staged on shm", kAnyShmUrl, {.require = {"cuda_staged"}}},
            {"cuda_ipc", kAnyTcpUrl},
            {"cuda_xth", kAnyShmUrl, {}, /*in_one_process=*/true}}) {
