@@ -9,6 +9,7 @@
 #include "tests/hosts/traffic.h"
 #include "tests/support/or_die.h"
 #include "tests/support/status.h"
+#include "tests/support/variable.h"
 
 namespace tensorpipe_like::test {
 namespace {
@@ -296,6 +297,77 @@ TEST(CutLink, FailsAConnectWithTheReason) {
     side.Barrier();
   });
 }
+
+// The parameter is a channel that has connections of its own.
+class CutLanes : public testing::TestWithParam<std::string> {
+ protected:
+  using Body = std::function<void(Side&, const Pipe&, const TestMemory&,
+                                  const LongTransfer&)>;
+
+  // `body` begins when a transfer has stalled, since the peer hears nothing.
+  static void InStalledTransfer(absl::Duration peer_timeout, const Body& body) {
+    const bool by_ucx = GetParam() == "ucx";
+    if (by_ucx && !kHaveUcx) GTEST_SKIP() << "UCX is left out.";
+    OnTwoHosts([&](Side& side, const std::string& url) {
+      const ScopedVariable transports("UCX_TLS", "tcp");
+      // UCX takes its devices from there, which shows another namespace's.
+      if (by_ucx && side.is_local()) {
+        SandboxShell(
+            "mount -t tmpfs none /sys/class/net && ln -s . "
+            "/sys/class/net/veth");
+      }
+      side.Barrier();
+      const Context context =
+          HostContext({.peer_timeout = peer_timeout,
+                       .limits = {.ahead_bytes = 0},
+                       .ucx = by_ucx ? Ucx::kUnencrypted : Ucx::kOff});
+      const TestMemory memory(context);
+      Listener listener;
+      const Pipe pipe = OrDie(ConnectSidesKeeping(listener, side, context, url,
+                                                  {.require = {GetParam()}}));
+      EXPECT_OK(Exchange(side, pipe, memory));
+      side.Barrier();
+      if (side.is_peer()) DropIncoming({InMidTransfer("iifname veth")});
+      side.Barrier();
+      const LongTransfer transfer(side, pipe, memory);
+      if (side.is_peer()) AwaitStalls(1);
+      side.Barrier();
+      body(side, pipe, memory, transfer);
+      side.Barrier();
+    });
+  }
+};
+
+TEST_P(CutLanes, AreASilence) {
+  InStalledTransfer(
+      absl::Seconds(2), [](Side& side, const Pipe&, const TestMemory&,
+                           const LongTransfer& transfer) {
+        const absl::Status status = transfer.operation.Wait();
+        // The end that still hears may first learn that the other has given up.
+        if (side.is_peer() || CauseOf(status) != Cause::kPeerLost) {
+          EXPECT_CAUSE(status, kPeerSilent);
+        }
+      });
+}
+
+TEST_P(CutLanes, HoldUpNoCancellation) {
+  InStalledTransfer(kForever,
+                    [](Side& side, const Pipe& pipe, const TestMemory& memory,
+                       const LongTransfer& transfer) {
+                      CutBothWays(side);
+                      transfer.operation.Cancel();
+                      EXPECT_CODE(transfer.operation.Wait(), kCancelled);
+                      transfer.buffer.Fill(3);
+                      Mend(side);
+
+                      // What was on its way arrives now, and must not land.
+                      EXPECT_OK(Exchange(side, pipe, memory));
+                      EXPECT_OK(transfer.buffer.Holds(3));
+                    });
+}
+
+INSTANTIATE_TEST_SUITE_P(, CutLanes, testing::Values("striped", "ucx"),
+                         [](const auto& channel) { return channel.param; });
 
 // The kernel's queue holds one more than this.
 constexpr int kBacklog = 2;

@@ -56,8 +56,8 @@ absl::Status Shell(const std::string& command) {
 absl::StatusOr<Launcher> FindSandboxLauncher() {
   absl::Status status;
   for (const Launcher& launcher :
-       {Launcher{"unshare", "--net"},
-        Launcher{"unshare", "--net", "--map-root-user"}}) {
+       {Launcher{"unshare", "--net", "--mount"},
+        Launcher{"unshare", "--net", "--mount", "--map-root-user"}}) {
     status = Shell(absl::StrCat(
         absl::StrJoin(launcher, " "),
         " sh -ec 'ip link add name near type veth peer name far;"

@@ -14,9 +14,9 @@ namespace tensorpipe_like::test {
 // have peers, and what it does to its process harms no other test.
 void InOwnProcess(const std::function<void()>& body);
 
-// The process is root in a network namespace that has only a loopback device.
-// Where that is not allowed the test is skipped, or it fails if
-// TPL_TEST_REQUIRE_NAMESPACES is set.
+// The process is root in a network namespace that has only a loopback device,
+// and its mounts are its own. Where that is not allowed the test is skipped, or
+// it fails if TPL_TEST_REQUIRE_NAMESPACES is set.
 void InSandbox(const std::function<void()>& body);
 
 // Likewise, and `body` can become any user. That takes the machine's root.
