@@ -7,6 +7,7 @@
 #include "tests/compat/harness.h"
 #include "tests/cuda/user_side.h"
 #include "tests/support/test_buffer.h"
+#include "tests/support/variable.h"
 
 #if !TENSORPIPE_HAS_CUDA_IPC_CHANNEL || !TENSORPIPE_HAS_CUDA_GDR_CHANNEL
 #error "A back end's macro is missing."
@@ -116,6 +117,24 @@ TEST_P(CudaTensors, GoToTheTargetOrWhereTheReceiverChooses) {
       EXPECT_EQ(to.Holds(1), absl::OkStatus());
     }
   }
+}
+
+TEST_P(CudaTensors, CrossByCudaGdrAlone) {
+  if (GetParam().transport != "uv") GTEST_SKIP() << "UCX needs a network.";
+  if (!tensorpipe_like::test::kHaveUcx) GTEST_SKIP() << "UCX is left out.";
+  const tensorpipe_like::test::UcxOverLoopback ucx{};
+  const auto make = [] {
+    auto context = GetParam().NewContext();
+    context->registerChannel(200, "gdr", tp::channel::cuda_gdr::create());
+    return context;
+  };
+  const Link link(make(), make(), {GetParam().url()}, GetParam().transport);
+  const GpuBuffer from(*gpu_, kLarge, 1);
+  const GpuBuffer to(*other_gpu_, kLarge, 2);
+  Move(link, OneTensor(BufferOf(from, *stream_), kLarge, {}),
+       BufferOf(to, *other_stream_));
+  EXPECT_EQ(to.Holds(1), absl::OkStatus());
+  EXPECT_TRUE(HasThreadCalled("tpl-ucx"));
 }
 
 // A native receiver can tell which channel was used.

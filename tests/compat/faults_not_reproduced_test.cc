@@ -3,8 +3,6 @@
 
 #include <array>
 #include <csignal>
-#include <filesystem>
-#include <fstream>
 #include <stdexcept>
 #include <thread>
 
@@ -181,16 +179,6 @@ INSTANTIATE_TEST_SUITE_P(, Differences,
 TEST(BackEnds, WorkOnlyUnderAPipe) {
   EXPECT_THROW(tp::transport::uv::create()->connect("127.0.0.1:0"),
                std::runtime_error);
-}
-
-bool HasThreadCalled(const std::string& name) {
-  for (const auto& task :
-       std::filesystem::directory_iterator("/proc/self/task")) {
-    std::string comm;
-    std::ifstream(task.path() / "comm") >> comm;
-    if (comm == name) return true;
-  }
-  return false;
 }
 
 TEST(BackEnds, MptIsTheStripedChannel) {

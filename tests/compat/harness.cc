@@ -4,6 +4,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 
 namespace compat_test {
 namespace {
@@ -33,6 +35,16 @@ testing::AssertionResult Succeeded(const tp::Error& error) {
 }
 
 tp::Device Cpu() { return {tp::kCpuDeviceType, 0}; }
+
+bool HasThreadCalled(const std::string& name) {
+  for (const auto& task :
+       std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string comm;
+    std::ifstream(task.path() / "comm") >> comm;
+    if (comm == name) return true;
+  }
+  return false;
+}
 
 std::string Pattern(size_t size, size_t seed) {
   std::string bytes(size + sizeof(uint64_t), '\0');

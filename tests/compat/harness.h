@@ -48,6 +48,9 @@ testing::AssertionResult FailedWith(const tp::Error& error) {
 
 tp::Device Cpu();
 
+// In this process.
+bool HasThreadCalled(const std::string& name);
+
 // Bytes that differ with the seed and along their length.
 std::string Pattern(size_t size, size_t seed);
 
