@@ -58,7 +58,8 @@ class Context {
   //   shm:///PATH       a socket file, which containers can share.
   // A malformed URL is kInvalidArgument, and an address in use kAlreadyExists.
   // One that other hosts can reach is kFailedPrecondition without credentials.
-  // It may be called inside a callback.
+  // It may be called inside a callback. Inside an allocator it takes no URL
+  // that needs a lookup.
   absl::StatusOr<Listener> Listen(std::string_view url,
                                   const ListenOptions& options = {}) const;
 

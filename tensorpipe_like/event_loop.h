@@ -85,12 +85,17 @@ class EventLoop {
       std::shared_ptr<Fence> fence,
       absl::AnyInvocable<void(absl::Status)> callback) = 0;
 
+  // Name lookups get only half of the helper threads, so that a stuck resolver
+  // holds up no other work.
+  enum class Errand { kOrdinary, kLookup };
+
   // Runs `work`, which may block, on a helper thread, and passes the StatusOr
   // that it returns to `callback`. If the watch is destroyed first, `work`
   // still runs, so it must own what it uses, and its result is destroyed off
-  // the loop.
+  // the loop. Only a lookup that has not begun is skipped.
   template <typename Work, typename Done>
-  std::unique_ptr<Watch> Offload(Work work, Done callback) {
+  std::unique_ptr<Watch> Offload(Work work, Done callback,
+                                 Errand errand = Errand::kOrdinary) {
     using Result = std::invoke_result_t<Work&>;
     return OffloadErased(
         [work = std::move(work)]() mutable -> std::shared_ptr<void> {
@@ -100,7 +105,8 @@ class EventLoop {
             absl::StatusOr<std::shared_ptr<void>> result) mutable {
           callback(result.ok() ? std::move(*static_cast<Result*>(result->get()))
                                : Result(result.status()));
-        });
+        },
+        errand);
   }
 
   // Drops `object` on a helper thread, for destructors that may block. It does
@@ -122,8 +128,8 @@ class EventLoop {
   // `work` threw, or no thread could be had.
   virtual std::unique_ptr<Watch> OffloadErased(
       absl::AnyInvocable<std::shared_ptr<void>()> work,
-      absl::AnyInvocable<void(absl::StatusOr<std::shared_ptr<void>>)>
-          callback) = 0;
+      absl::AnyInvocable<void(absl::StatusOr<std::shared_ptr<void>>)> callback,
+      Errand errand) = 0;
 };
 
 }  // namespace tensorpipe_like

@@ -7,7 +7,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -53,19 +52,17 @@ struct Descriptor {
   std::vector<TensorDescriptor> tensors = {};
 };
 
-// The metadata of a message's tensors, by the index of each one's target. It
-// allocates nothing while no tensor has any.
+// The metadata of a message's tensors, by the index of each one's target.
 class TensorMetadata {
  public:
-  // Any index is safe: it gives "" where there is none. The result is borrowed
-  // until this is changed, moved or destroyed.
-  std::string_view operator[](size_t target) const {
-    return target < values_.size() ? values_[target] : std::string_view();
-  }
+  TensorMetadata() = default;
+  explicit TensorMetadata(std::vector<std::string> values)
+      : values_(std::move(values)) {}
 
-  void Set(size_t target, std::string metadata) {
-    if (target >= values_.size()) values_.resize(target + 1);
-    values_[target] = std::move(metadata);
+  // Any index is safe: it gives "" where there is none.
+  const std::string& operator[](size_t target) const {
+    static const std::string kNone;
+    return target < values_.size() ? values_[target] : kNone;
   }
 
  private:

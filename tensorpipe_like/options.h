@@ -133,7 +133,8 @@ struct PathPolicy {
 // Without credentials a listener takes only loopback addresses. Over shm it
 // never takes peers that run as another user.
 struct ListenOptions {
-  // For the lookup of a host name. Nothing else is waited for.
+  // For the lookup of a host or an interface by name. Nothing else is waited
+  // for.
   absl::Duration timeout = absl::Seconds(60);
   std::stop_token stop = {};
 

@@ -3,6 +3,7 @@
 #include <future>
 #include <stop_token>
 #include <string>
+#include <system_error>
 #include <thread>
 #include <type_traits>
 
@@ -131,11 +132,19 @@ Options ReadPeerOptions(const nb::dict& given) {
 template <typename Call>
 auto CallAnsweringSignals(const Call& call) {
   using Result = std::invoke_result_t<const Call&, std::stop_token>;
+  const auto call_here = [&call] {
+    return WithoutGil([&call] { return call({}); });
+  };
   // On any other thread a close would wait for this sink to return.
-  if (inside_log_sink) return WithoutGil([&call] { return call({}); });
+  if (inside_log_sink) return call_here();
   std::packaged_task<Result(std::stop_token)> task(call);
   std::future<Result> result = task.get_future();
-  std::jthread caller(std::move(task));
+  std::jthread caller;
+  try {
+    caller = std::jthread(std::move(task));
+  } catch (const std::system_error&) {
+    return call_here();
+  }
   const absl::Cleanup stop_and_join = [&caller] {
     WithoutGil([&caller] { caller = {}; });
   };
@@ -149,7 +158,6 @@ auto CallAnsweringSignals(const Call& call) {
 ListenerHandle Listen(const ContextHandle& self, nb::handle url,
                       const nb::dict& given, nb::handle timeout,
                       bool insecure) {
-  CheckMayBlock();
   const std::string address = ReadStr(url, "url");
   auto options = ReadPeerOptions<ListenOptions>(given);
   options.timeout = ReadSeconds(timeout, "timeout");

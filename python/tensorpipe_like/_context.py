@@ -192,7 +192,7 @@ class Context:
         credentials.
 
         Args:
-            timeout: For the lookup of a host name.
+            timeout: For the lookup of a host or an interface by name.
             require: Transports or channels, such as "shm". Each forbids the
                 others of its kind.
             forbid: Transports or channels that are not to be used.

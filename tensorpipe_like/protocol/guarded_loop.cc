@@ -49,8 +49,10 @@ std::unique_ptr<Watch> GuardedLoop::WhenReached(
 
 std::unique_ptr<Watch> GuardedLoop::OffloadErased(
     absl::AnyInvocable<std::shared_ptr<void>()> work,
-    absl::AnyInvocable<void(absl::StatusOr<std::shared_ptr<void>>)> callback) {
-  return loop_.OffloadErased(std::move(work), Guarded(std::move(callback)));
+    absl::AnyInvocable<void(absl::StatusOr<std::shared_ptr<void>>)> callback,
+    Errand errand) {
+  return loop_.OffloadErased(std::move(work), Guarded(std::move(callback)),
+                             errand);
 }
 
 }  // namespace tensorpipe_like::protocol

@@ -62,8 +62,8 @@ class GuardedLoop final : public EventLoop {
 
   std::unique_ptr<Watch> OffloadErased(
       absl::AnyInvocable<std::shared_ptr<void>()> work,
-      absl::AnyInvocable<void(absl::StatusOr<std::shared_ptr<void>>)> callback)
-      override;
+      absl::AnyInvocable<void(absl::StatusOr<std::shared_ptr<void>>)> callback,
+      Errand errand) override;
 
   template <typename Callback>
   auto Guarded(Callback callback) {

@@ -110,12 +110,14 @@ absl::Status MatchTargets(const Descriptor& descriptor,
 void TakeReceipt(Descriptor& descriptor, const std::vector<uint32_t>& order,
                  Receipt& receipt) {
   if (!descriptor.metadata.empty()) receipt.metadata.swap(descriptor.metadata);
+  std::vector<std::string> by_target;  // Most messages need none.
   for (size_t i = 0; i < descriptor.tensors.size(); ++i) {
     std::string& metadata = descriptor.tensors[i].metadata;
     if (metadata.empty()) continue;
-    receipt.tensor_metadata.Set(order.empty() ? i : order[i],
-                                std::move(metadata));
+    by_target.resize(descriptor.tensors.size());
+    by_target[order.empty() ? i : order[i]] = std::move(metadata);
   }
+  receipt.tensor_metadata = TensorMetadata(std::move(by_target));
 }
 
 }  // namespace tensorpipe_like::protocol

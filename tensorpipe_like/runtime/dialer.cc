@@ -54,7 +54,8 @@ void Dialer::StartRound() {
       },
       [this](absl::StatusOr<std::vector<std::string>> addresses) {
         OnAddresses(std::move(addresses));
-      });
+      },
+      EventLoop::Errand::kLookup);
 }
 
 void Dialer::OnAddresses(absl::StatusOr<std::vector<std::string>> addresses) {

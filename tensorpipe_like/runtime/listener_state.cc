@@ -38,6 +38,9 @@ absl::StatusOr<std::shared_ptr<ListenerState>> ListenerState::Create(
   TPL_ASSIGN_OR_RETURN(const auto paths,
                        context.MakePaths(options.paths, authenticated));
   TPL_ASSIGN_OR_RETURN(const Url parsed, ParseUrl(url, *paths));
+  if (options.stop.stop_requested()) {
+    return absl::CancelledError("the call was cancelled");
+  }
   TPL_ASSIGN_OR_RETURN(std::vector<std::string> addresses,
                        LookUpAddresses(context, parsed, Patience(options)));
 

@@ -29,7 +29,8 @@ class LookupCall final : public Call, private Member {
         [this](absl::StatusOr<std::vector<std::string>> addresses) {
           if (addresses.ok()) addresses_.swap(*addresses);
           Finish(addresses.status());
-        });
+        },
+        EventLoop::Errand::kLookup);
     context_.Add(*this, nullptr);
     lookup_ = std::move(lookup);  // Only once nothing more can throw.
   }

@@ -33,7 +33,10 @@ class JobWatch final : public Watch {
  public:
   explicit JobWatch(std::shared_ptr<WorkerPool::Job> job)
       : job_(std::move(job)) {}
-  ~JobWatch() override { job_->callback = nullptr; }
+  ~JobWatch() override {
+    job_->callback = nullptr;
+    job_->abandoned = true;
+  }
 
  private:
   std::shared_ptr<WorkerPool::Job> job_;
@@ -245,10 +248,11 @@ std::unique_ptr<Watch> Loop::WhenReached(
 
 std::unique_ptr<Watch> Loop::OffloadErased(
     absl::AnyInvocable<std::shared_ptr<void>()> work,
-    absl::AnyInvocable<void(WorkerPool::Result)> callback) {
+    absl::AnyInvocable<void(WorkerPool::Result)> callback, Errand errand) {
   auto job = std::make_shared<WorkerPool::Job>();
   job->work = std::move(work);
   job->callback = std::move(callback);
+  job->is_lookup = errand == Errand::kLookup;
   auto watch = std::make_unique<JobWatch>(job);
   workers_->Submit(std::move(job));
   return watch;
@@ -260,7 +264,7 @@ void Loop::Dispose(std::shared_ptr<void> object) {
   HadMemoryFor([&] {
     OffloadErased(
         [object = std::move(object)] { return std::shared_ptr<void>(); },
-        nullptr);
+        nullptr, Errand::kOrdinary);
   });
 }
 

@@ -98,7 +98,8 @@ class Loop final : public EventLoop {
 
   std::unique_ptr<Watch> OffloadErased(
       absl::AnyInvocable<std::shared_ptr<void>()> work,
-      absl::AnyInvocable<void(WorkerPool::Result)> callback) override;
+      absl::AnyInvocable<void(WorkerPool::Result)> callback,
+      Errand errand) override;
 
   void NoteWork() { needs_step_ |= !stepping_; }
   bool RunPollers();

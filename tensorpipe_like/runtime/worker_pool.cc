@@ -9,6 +9,7 @@ namespace tensorpipe_like::runtime {
 namespace {
 
 constexpr size_t kMaxThreads = 32;
+constexpr size_t kMaxLookups = kMaxThreads / 2;
 
 thread_local const WorkerPool* own_pool = nullptr;
 
@@ -24,6 +25,9 @@ absl::StatusOr<std::shared_ptr<WorkerPool>> WorkerPool::Create() {
 
 void WorkerPool::Submit(std::shared_ptr<Job> job) {
   const std::lock_guard lock(mutex_);
+  if (job->is_lookup && admitted_lookups_ == kMaxLookups) {
+    return held_lookups_.push_back(std::move(job));
+  }
   if (running_ + waiting_.size() >= threads_.size() &&
       threads_.size() < kMaxThreads) {
     auto thread = StartThread("tpl-helper",
@@ -37,6 +41,7 @@ void WorkerPool::Submit(std::shared_ptr<Job> job) {
     }
   }
   waiting_.push_back(std::move(job));
+  if (waiting_.back()->is_lookup) ++admitted_lookups_;
   changed_.notify_one();
 }
 
@@ -73,14 +78,26 @@ void WorkerPool::Work() {
     ++running_;
     lock.unlock();
     const absl::Status status =
-        CatchExceptions([&job] { job->result = job->work(); });
+        job->is_lookup && job->abandoned
+            ? absl::CancelledError()
+            : CatchExceptions([&job] { job->result = job->work(); });
     if (!status.ok()) job->result = status;
     job->work = nullptr;
     lock.lock();
     --running_;
+    if (job->is_lookup) AdmitNextLookup();
     done_.splice(done_.end(), taken);
     done_bell_.Ring();
     if (stopping_) changed_.notify_all();
+  }
+}
+
+// In the place of one that has ended, whose thread is free for it.
+void WorkerPool::AdmitNextLookup() {
+  if (held_lookups_.empty()) {
+    --admitted_lookups_;
+  } else {
+    waiting_.splice(waiting_.end(), held_lookups_, held_lookups_.begin());
   }
 }
 

@@ -1,6 +1,7 @@
 #ifndef TENSORPIPE_LIKE_RUNTIME_WORKER_POOL_H_
 #define TENSORPIPE_LIKE_RUNTIME_WORKER_POOL_H_
 
+#include <atomic>
 #include <condition_variable>
 #include <list>
 #include <memory>
@@ -26,6 +27,8 @@ class WorkerPool : public std::enable_shared_from_this<WorkerPool> {
     absl::AnyInvocable<std::shared_ptr<void>()> work;
     Result result;
     absl::AnyInvocable<void(Result)> callback;  // The pool never touches it.
+    bool is_lookup = false;                     // See EventLoop::Errand.
+    std::atomic<bool> abandoned = false;
   };
 
   static absl::StatusOr<std::shared_ptr<WorkerPool>> Create();
@@ -47,14 +50,17 @@ class WorkerPool : public std::enable_shared_from_this<WorkerPool> {
 
  private:
   void Work();
+  void AdmitNextLookup();
 
   std::mutex mutex_;
   std::condition_variable changed_;
   Jobs waiting_;
+  Jobs held_lookups_;
   Jobs done_;
   Bell done_bell_;
   std::vector<std::thread> threads_;
   size_t running_ = 0;
+  size_t admitted_lookups_ = 0;  // Waiting or running.
   bool stopping_ = false;
 };
 

@@ -22,8 +22,9 @@ class StuckTransport : public Transport {
   }
   absl::StatusOr<std::vector<std::string>> Lookup(
       std::string_view) const override {
-    began.set_value();
-    may_end.get_future().wait();
+    if (++lookups == 1) began.set_value();
+    const std::shared_future<void> end = end_;
+    end.wait();
     return absl::UnavailableError("no such name");
   }
 
@@ -38,9 +39,12 @@ class StuckTransport : public Transport {
   }
 
   mutable std::promise<void> began;
-  mutable std::promise<void> may_end;
+  std::promise<void> may_end;
+  mutable std::atomic<int> lookups = 0;
 
  private:
+  const std::shared_future<void> end_ = may_end.get_future();
+
   struct Deaf : Acceptor {
     std::string address() const override { return "here"; }
   };
@@ -160,6 +164,14 @@ TEST_F(StuckLookup, LetsAListenBeCancelled) {
   transport_->began.get_future().wait();
 }
 
+TEST_F(StuckLookup, TimesAListenOutWithoutABackgroundThread) {
+  context_ = NewContext(
+      {.progress = Progress::kManual, .linger = absl::ZeroDuration()});
+  ASSERT_OK(context_->transports().Register("stuck", 1, transport_));
+  EXPECT_CODE(Listen({.timeout = absl::Milliseconds(1)}), kDeadlineExceeded);
+  EXPECT_OK(context_->Listen("tcp://localhost:0"));
+}
+
 TEST_F(StuckLookup, LetsAListenEndWithItsContext) {
   const std::jthread listener([this] {
     EXPECT_CAUSE(Listen({.timeout = absl::InfiniteDuration()}), kClosed);
@@ -176,6 +188,39 @@ TEST_F(StuckLookup, TimesAListenOutInsideACallback) {
         EXPECT_OK(context_->Listen("tcp://localhost:0"));
       });
   EXPECT_CODE(refused.Wait(), kInvalidArgument);
+}
+
+TEST(Listen, IsCancelledWhetherOrNotItHasANameToLookUp) {
+  const std::stop_source stopped;
+  stopped.request_stop();
+  for (const char* url : {"tcp://localhost:0", "tcp://127.0.0.1:0", "shm://"}) {
+    EXPECT_CODE(NewContext().Listen(url, {.stop = stopped.get_token()}),
+                kCancelled);
+  }
+}
+
+TEST(Stall, OfManyLookupsHoldsUpNoAllocation) {
+  constexpr int kConnects = 100;  // More than there are helper threads.
+  const auto transport = std::make_shared<StuckTransport>();
+  Link link;
+  const Context& context = link.server_context;
+  ASSERT_OK(context.transports().Register("stuck", 1, transport));
+  const auto type = std::make_shared<SlowDeviceType>(
+      OrDie(context.device_types().Find("cpu")));
+  type->may_end.set_value();
+  ASSERT_OK(context.device_types().Register("slow", 1, type));
+  ASSERT_OK(link.Connect());
+  for (int i = 0; i < kConnects; ++i) {
+    context.AsyncConnect("stuck://name", {}, {}).Cancel();
+  }
+  ASSERT_OK(link.client.Send(PatternMessage(kSmall)));
+  EXPECT_OK(link.server.Receive(
+      {.timeout = absl::Seconds(30), .device = OrDie(Device::Parse("slow"))}));
+
+  // This one's turn comes after the abandoned ones', which are skipped.
+  transport->may_end.set_value();
+  EXPECT_OK(context.Listen("tcp://localhost:0"));
+  EXPECT_LE(transport->lookups, 16);
 }
 
 TEST(Stall, OfAnAllocationLeavesACancelledReceivesStreamAlone) {

@@ -101,6 +101,9 @@ struct LongTransfer {
   const Operation operation;
 };
 
+// The two differ, so that the sender's would show at the receiver.
+uint64_t CanaryOf(const Side& side) { return side.is_local() ? 3 : 4; }
+
 // Called by both sides. Returns when the peer's receives have all got some of
 // their data, and can get no more.
 std::deque<LongTransfer> StallTransfers(Side& side,
@@ -224,14 +227,14 @@ TEST(CutLink, HoldsUpNoCancellationAndNoClose) {
 
     transfers[0].operation.Cancel();
     EXPECT_CODE(transfers[0].operation.Wait(), kCancelled);
-    transfers[0].buffer.Fill(3);
+    transfers[0].buffer.Fill(CanaryOf(side));
     EXPECT_CODE(pipes[1].Close({.timeout = kMoment}), kDeadlineExceeded);
     EXPECT_CODE(transfers[1].operation.Wait(), kCancelled);
     Mend(side);
 
     // What was on its way arrives now, and must not land.
     EXPECT_OK(Exchange(side, pipes[0], memory));
-    EXPECT_OK(transfers[0].buffer.Holds(3));
+    EXPECT_OK(transfers[0].buffer.Holds(CanaryOf(side)));
 
     side.Barrier();
     CutBothWays(side);
@@ -357,12 +360,12 @@ TEST_P(CutLanes, HoldUpNoCancellation) {
                       CutBothWays(side);
                       transfer.operation.Cancel();
                       EXPECT_CODE(transfer.operation.Wait(), kCancelled);
-                      transfer.buffer.Fill(3);
+                      transfer.buffer.Fill(CanaryOf(side));
                       Mend(side);
 
                       // What was on its way arrives now, and must not land.
                       EXPECT_OK(Exchange(side, pipe, memory));
-                      EXPECT_OK(transfer.buffer.Holds(3));
+                      EXPECT_OK(transfer.buffer.Holds(CanaryOf(side)));
                     });
 }
 

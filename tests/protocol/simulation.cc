@@ -170,7 +170,8 @@ std::unique_ptr<Watch> SimulatedLoop::WhenReached(
 
 std::unique_ptr<Watch> SimulatedLoop::OffloadErased(
     absl::AnyInvocable<std::shared_ptr<void>()> work,
-    absl::AnyInvocable<void(absl::StatusOr<std::shared_ptr<void>>)> callback) {
+    absl::AnyInvocable<void(absl::StatusOr<std::shared_ptr<void>>)> callback,
+    Errand /*errand*/) {
   return After(
       absl::ZeroDuration(),
       [work = std::move(work), callback = std::move(callback)]() mutable {

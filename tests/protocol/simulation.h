@@ -55,8 +55,8 @@ class SimulatedLoop final : public EventLoop {
 
   std::unique_ptr<Watch> OffloadErased(
       absl::AnyInvocable<std::shared_ptr<void>()> work,
-      absl::AnyInvocable<void(absl::StatusOr<std::shared_ptr<void>>)> callback)
-      override;
+      absl::AnyInvocable<void(absl::StatusOr<std::shared_ptr<void>>)> callback,
+      Errand errand) override;
   std::unique_ptr<Handle> Add(Entry entry);
 
   absl::Duration now_;

@@ -217,10 +217,9 @@ TEST_F(Pipes, ReceiveInto) {
       Must(in.ReceiveInto({TensorOver(target)}, options));
   EXPECT_EQ(receipt.metadata, "step 7");
   EXPECT_EQ(receipt.tensor_metadata[0], "layer 1");
-  tpl::TensorMetadata notes = receipt.tensor_metadata;
-  notes.Set(2, "layer 3");
-  EXPECT_EQ(notes[1], "");
-  EXPECT_EQ(notes[2], "layer 3");
+  const std::string& none = receipt.tensor_metadata[SIZE_MAX];
+  EXPECT_EQ(none, "");
+  EXPECT_EQ(tpl::TensorMetadata(Names{"", "layer 2"})[1], "layer 2");
   EXPECT_EQ(std::exchange(target, Numbers(6)), small);
 
   Must(in.AsyncReceiveInto({TensorOver(target)}).Wait());
