@@ -60,13 +60,17 @@ std::vector<Path> ChoosePaths(const Flags& flags) {
   constexpr tpl::Device kCpu = tpl::Device::Cpu();
   constexpr tpl::Device kGpu = tpl::Device::Cuda(0);
   std::vector<Path> paths = {{"tcp", "basic"},
+                             {"tcp", "striped"},
                              {"shm", "basic"},
                              {"shm", "cma"},
+                             {"shm", "mapped"},
                              {"tcp", "cuda_staged", kGpu, kGpu},
                              {"shm", "cuda_staged", kGpu, kGpu},
                              {"shm", "cuda_staged", kCpu, kGpu},
                              {"shm", "cuda_staged", kGpu, kCpu},
-                             {"shm", "cuda_ipc", kGpu, kGpu}};
+                             {"shm", "cuda_ipc", kGpu, kGpu},
+                             {"shm", "cuda_ipc_mapped", kGpu, kGpu}};
+  if (flags.channel == "ucx") paths.push_back({"tcp", "ucx"});
   const absl::StatusOr<std::string> gpu = DescribeInChild(kGpu);
   absl::PrintF("CUDA: %s\n", gpu.ok() ? *gpu : tpl::MessageOf(gpu.status()));
   std::erase_if(paths, [&](const Path& path) {
@@ -148,7 +152,8 @@ int main(int argc, char** argv) {
                         "In the trials of SIGSTOP. Default: 0.5.",
                         flags.peer_timeout, programs::ParseSeconds);
   command_line.Add("--channel NAME",
-                   "Measure only the paths with this channel.",
+                   "Measure only the paths with this channel. ucx is measured "
+                   "only if it is named.",
                    [&flags](const std::string& name) {
                      flags.channel = name;
                      return absl::OkStatus();

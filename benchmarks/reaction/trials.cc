@@ -28,6 +28,7 @@ tpl::PathPolicy PolicyOf(const Path& path) {
 struct End {
   static absl::StatusOr<End> Open(const Trial& trial, bool sends) {
     tpl::ContextOptions options;
+    if (trial.path.channel == "ucx") options.ucx = tpl::Ucx::kOn;
     if (trial.event == Event::kStop) options.peer_timeout = trial.peer_timeout;
     TPL_ASSIGN_OR_RETURN(tpl::Context context, tpl::Context::Create(options));
     TPL_ASSIGN_OR_RETURN(
