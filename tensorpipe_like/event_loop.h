@@ -18,6 +18,12 @@
 
 namespace tensorpipe_like {
 
+namespace event_loop_internal {
+// Lookups are rationed, so that a stuck resolver leaves helper threads for
+// other work. One whose watch is destroyed before its turn is skipped.
+enum class Errand { kOrdinary, kLookup };
+}  // namespace event_loop_internal
+
 // Something that the loop waits for. Destroying it cancels its callback, and is
 // allowed inside that callback.
 class Watch {
@@ -85,17 +91,12 @@ class EventLoop {
       std::shared_ptr<Fence> fence,
       absl::AnyInvocable<void(absl::Status)> callback) = 0;
 
-  // Name lookups get only half of the helper threads, so that a stuck resolver
-  // holds up no other work.
-  enum class Errand { kOrdinary, kLookup };
-
   // Runs `work`, which may block, on a helper thread, and passes the StatusOr
   // that it returns to `callback`. If the watch is destroyed first, `work`
   // still runs, so it must own what it uses, and its result is destroyed off
-  // the loop. Only a lookup that has not begun is skipped.
+  // the loop.
   template <typename Work, typename Done>
-  std::unique_ptr<Watch> Offload(Work work, Done callback,
-                                 Errand errand = Errand::kOrdinary) {
+  std::unique_ptr<Watch> Offload(Work work, Done callback) {
     using Result = std::invoke_result_t<Work&>;
     return OffloadErased(
         [work = std::move(work)]() mutable -> std::shared_ptr<void> {
@@ -106,7 +107,7 @@ class EventLoop {
           callback(result.ok() ? std::move(*static_cast<Result*>(result->get()))
                                : Result(result.status()));
         },
-        errand);
+        Errand::kOrdinary);
   }
 
   // Drops `object` on a helper thread, for destructors that may block. It does
@@ -126,6 +127,7 @@ class EventLoop {
 
   // What Offload() is built on, and not API. The callback gets an error if
   // `work` threw, or no thread could be had.
+  using Errand = event_loop_internal::Errand;
   virtual std::unique_ptr<Watch> OffloadErased(
       absl::AnyInvocable<std::shared_ptr<void>()> work,
       absl::AnyInvocable<void(absl::StatusOr<std::shared_ptr<void>>)> callback,

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <new>
 #include <optional>
 #include <string>
 #include <utility>
@@ -61,8 +62,10 @@ class TensorMetadata {
 
   // Any index is safe: it gives "" where there is none.
   const std::string& operator[](size_t target) const {
-    static const std::string kNone;
-    return target < values_.size() ? values_[target] : kNone;
+    // Never destroyed, since callbacks may run while the program exits.
+    alignas(std::string) static unsigned char room[sizeof(std::string)];
+    static const std::string& none = *new (room) std::string;
+    return target < values_.size() ? values_[target] : none;
   }
 
  private:

@@ -134,7 +134,7 @@ struct PathPolicy {
 // never takes peers that run as another user.
 struct ListenOptions {
   // For the lookup of a host or an interface by name. Nothing else is waited
-  // for.
+  // for, but a token that is already triggered cancels any Listen().
   absl::Duration timeout = absl::Seconds(60);
   std::stop_token stop = {};
 

@@ -9,6 +9,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "python/native/allocations.h"
 #include "python/native/errors.h"
 #include "python/native/handles.h"
 #include "python/native/owned_tensor.h"
@@ -135,8 +136,9 @@ auto CallAnsweringSignals(const Call& call) {
   const auto call_here = [&call] {
     return WithoutGil([&call] { return call({}); });
   };
-  // On any other thread a close would wait for this sink to return.
-  if (inside_log_sink) return call_here();
+  // On another thread the library would not know that a sink or an allocator
+  // waits for the call, and could wait for them in turn.
+  if (inside_log_sink || Allocations::OnThisThread()) return call_here();
   std::packaged_task<Result(std::stop_token)> task(call);
   std::future<Result> result = task.get_future();
   std::jthread caller;

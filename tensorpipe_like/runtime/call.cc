@@ -13,7 +13,7 @@ namespace {
 absl::Status BlockedInCallback() {
   return PlainError(absl::StatusCode::kFailedPrecondition,
                     "a callback or an allocator must not block on its own "
-                    "context: use the Async form");
+                    "context: use the Async form, if there is one");
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "tensorpipe_like/errors.h"
+#include "tensorpipe_like/runtime/lookup_call.h"
 #include "tensorpipe_like/status_macros.h"
 #include "tensorpipe_like/text.h"
 
@@ -44,18 +45,12 @@ std::string Dialer::DescribeWait() const {
 }
 
 void Dialer::StartRound() {
-  const std::shared_ptr<Transport>& transport = plan_.url.transport->backend;
-  if (!transport->NeedsLookup(plan_.url.address)) {
+  if (!plan_.url.transport->backend->NeedsLookup(plan_.url.address)) {
     return OnAddresses(std::vector{plan_.url.address});
   }
-  next_step_ = loop_.Offload(
-      [transport, address = plan_.url.address] {
-        return transport->Lookup(address);
-      },
-      [this](absl::StatusOr<std::vector<std::string>> addresses) {
-        OnAddresses(std::move(addresses));
-      },
-      EventLoop::Errand::kLookup);
+  next_step_ = StartLookup(loop_, plan_.url, [this](LookupResult addresses) {
+    OnAddresses(std::move(addresses));
+  });
 }
 
 void Dialer::OnAddresses(absl::StatusOr<std::vector<std::string>> addresses) {

@@ -39,6 +39,8 @@ absl::StatusOr<std::shared_ptr<ListenerState>> ListenerState::Create(
                        context.MakePaths(options.paths, authenticated));
   TPL_ASSIGN_OR_RETURN(const Url parsed, ParseUrl(url, *paths));
   if (options.stop.stop_requested()) {
+    const std::lock_guard lock(context.engine());
+    TPL_RETURN_IF_ERROR(context.CheckOpen());
     return absl::CancelledError("the call was cancelled");
   }
   TPL_ASSIGN_OR_RETURN(std::vector<std::string> addresses,

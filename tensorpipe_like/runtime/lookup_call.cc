@@ -22,15 +22,11 @@ class LookupCall final : public Call, private Member {
     absl::Status status = context_.CheckOpen();
     status.Update(early_error);
     if (!status.ok()) return Complete(status);
-    std::unique_ptr<Watch> lookup = context_.loop().Offload(
-        [transport = url_.transport->backend, address = url_.address] {
-          return transport->Lookup(address);
-        },
-        [this](absl::StatusOr<std::vector<std::string>> addresses) {
+    std::unique_ptr<Watch> lookup =
+        StartLookup(context_.loop(), url_, [this](LookupResult addresses) {
           if (addresses.ok()) addresses_.swap(*addresses);
           Finish(addresses.status());
-        },
-        EventLoop::Errand::kLookup);
+        });
     context_.Add(*this, nullptr);
     lookup_ = std::move(lookup);  // Only once nothing more can throw.
   }
@@ -52,8 +48,23 @@ class LookupCall final : public Call, private Member {
 
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> LookUpAddresses(
-    ContextState& context, const Url& url, const Patience& patience) {
+std::unique_ptr<Watch> StartLookup(
+    EventLoop& loop, const Url& url,
+    absl::AnyInvocable<void(LookupResult)> callback) {
+  return loop.OffloadErased(
+      [transport = url.transport->backend, address = url.address] {
+        return std::make_shared<LookupResult>(transport->Lookup(address));
+      },
+      [callback = std::move(callback)](
+          absl::StatusOr<std::shared_ptr<void>> result) mutable {
+        if (!result.ok()) return callback(result.status());
+        callback(std::move(*static_cast<LookupResult*>(result->get())));
+      },
+      EventLoop::Errand::kLookup);
+}
+
+LookupResult LookUpAddresses(ContextState& context, const Url& url,
+                             const Patience& patience) {
   if (!url.transport->backend->NeedsLookup(url.address)) {
     return std::vector{url.address};
   }

@@ -27,7 +27,7 @@ class WorkerPool : public std::enable_shared_from_this<WorkerPool> {
     absl::AnyInvocable<std::shared_ptr<void>()> work;
     Result result;
     absl::AnyInvocable<void(Result)> callback;  // The pool never touches it.
-    bool is_lookup = false;                     // See EventLoop::Errand.
+    bool is_lookup = false;                     // See Errand in event_loop.h.
     std::atomic<bool> abandoned = false;
   };
 

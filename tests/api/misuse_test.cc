@@ -97,6 +97,9 @@ TEST(AllocatorMisuse, BlockingCallsOnItsOwnContextFail) {
     EXPECT_CODE(link.client.AsyncReceiveInto({}).Wait(), kFailedPrecondition);
     EXPECT_CODE(link.client.Close(), kFailedPrecondition);
     EXPECT_CONTAINS(link.client_context.Close(), "an allocator must not block");
+    EXPECT_CODE(link.client_context.Listen("tcp://localhost:0"),
+                kFailedPrecondition);
+    EXPECT_OK(link.client_context.Listen("tcp://127.0.0.1:0"));
     return link.client_context.Allocate(request.device,
                                         request.tensor.byte_size);
   };

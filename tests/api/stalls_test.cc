@@ -5,6 +5,7 @@
 #include <atomic>
 #include <future>
 #include <thread>
+#include <vector>
 
 #include "tensorpipe_like/tensorpipe_like.h"
 #include "tensorpipe_like/transport.h"
@@ -22,7 +23,8 @@ class StuckTransport : public Transport {
   }
   absl::StatusOr<std::vector<std::string>> Lookup(
       std::string_view) const override {
-    if (++lookups == 1) began.set_value();
+    ++lookups;
+    lookups.notify_all();
     const std::shared_future<void> end = end_;
     end.wait();
     return absl::UnavailableError("no such name");
@@ -38,7 +40,10 @@ class StuckTransport : public Transport {
     return std::make_unique<Mute>();
   }
 
-  mutable std::promise<void> began;
+  void AwaitLookups(int count) const {
+    for (int seen = lookups; seen < count; seen = lookups) lookups.wait(seen);
+  }
+
   std::promise<void> may_end;
   mutable std::atomic<int> lookups = 0;
 
@@ -126,7 +131,7 @@ TEST(Stall, OfALookupHoldsUpNeitherACloseNorABlockedConnect) {
   ASSERT_OK(context->transports().Register("stuck", 1, transport));
   std::thread connector(
       [&context] { EXPECT_CAUSE(context->Connect("stuck://name"), kClosed); });
-  transport->began.get_future().wait();
+  transport->AwaitLookups(1);
   context.reset();
   connector.join();
   transport->may_end.set_value();
@@ -161,7 +166,7 @@ TEST_F(StuckLookup, LetsAListenBeCancelled) {
     EXPECT_CODE(Listen({.timeout = absl::InfiniteDuration(), .stop = stop}),
                 kCancelled);
   });
-  transport_->began.get_future().wait();
+  transport_->AwaitLookups(1);
 }
 
 TEST_F(StuckLookup, TimesAListenOutWithoutABackgroundThread) {
@@ -176,7 +181,7 @@ TEST_F(StuckLookup, LetsAListenEndWithItsContext) {
   const std::jthread listener([this] {
     EXPECT_CAUSE(Listen({.timeout = absl::InfiniteDuration()}), kClosed);
   });
-  transport_->began.get_future().wait();
+  transport_->AwaitLookups(1);
   context_.reset();
 }
 
@@ -196,10 +201,14 @@ TEST(Listen, IsCancelledWhetherOrNotItHasANameToLookUp) {
   for (const char* url : {"tcp://localhost:0", "tcp://127.0.0.1:0", "shm://"}) {
     EXPECT_CODE(NewContext().Listen(url, {.stop = stopped.get_token()}),
                 kCancelled);
+    const Context closed = NewContext();
+    ASSERT_OK(closed.Close());
+    EXPECT_CAUSE(closed.Listen(url, {.stop = stopped.get_token()}), kClosed);
   }
 }
 
 TEST(Stall, OfManyLookupsHoldsUpNoAllocation) {
+  constexpr int kLookupThreads = 16;
   constexpr int kConnects = 100;  // More than there are helper threads.
   const auto transport = std::make_shared<StuckTransport>();
   Link link;
@@ -210,17 +219,30 @@ TEST(Stall, OfManyLookupsHoldsUpNoAllocation) {
   type->may_end.set_value();
   ASSERT_OK(context.device_types().Register("slow", 1, type));
   ASSERT_OK(link.Connect());
-  for (int i = 0; i < kConnects; ++i) {
-    context.AsyncConnect("stuck://name", {}, {}).Cancel();
+  std::vector<Operation> connects(kConnects);
+  for (Operation& connect : connects) {
+    connect = context.AsyncConnect("stuck://name", {}, {});
   }
+  transport->AwaitLookups(kLookupThreads);
+  // While this waits, the loop queues the other lookups.
+  EXPECT_CODE(context.Listen("stuck://name", {.timeout = kBriefly}),
+              kDeadlineExceeded);
   ASSERT_OK(link.client.Send(PatternMessage(kSmall)));
   EXPECT_OK(link.server.Receive(
       {.timeout = absl::Seconds(30), .device = OrDie(Device::Parse("slow"))}));
 
-  // This one's turn comes after the abandoned ones', which are skipped.
+  // The last one's turn comes after the abandoned ones', which are skipped.
+  for (const Operation& connect : connects) connect.Cancel();
+  for (const Operation& connect : connects) {
+    EXPECT_CODE(connect.Wait(), kCancelled);
+  }
+  const Operation last =
+      context.AsyncConnect("stuck://name", {.wait_for_listener = false}, {});
+  EXPECT_CODE(context.Listen("stuck://name", {.timeout = kBriefly}),
+              kDeadlineExceeded);
   transport->may_end.set_value();
-  EXPECT_OK(context.Listen("tcp://localhost:0"));
-  EXPECT_LE(transport->lookups, 16);
+  EXPECT_CONTAINS(last.Wait(), "no such name");
+  EXPECT_EQ(transport->lookups, kLookupThreads + 1);
 }
 
 TEST(Stall, OfAnAllocationLeavesACancelledReceivesStreamAlone) {

@@ -17,7 +17,7 @@ FROZEN = Path(__file__).resolve().parent
 TESTS = FROZEN.parent
 HEADERS = TESTS.parent / "tensorpipe_like"
 
-NOT_API = {"OffloadErased"}
+NOT_API = {"Errand", "OffloadErased"}
 KEYWORDS = {
     "const",
     "final",

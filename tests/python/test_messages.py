@@ -218,6 +218,21 @@ def test_a_failed_allocator_leaves_the_message(pair):
     assert pair[1].recv()[0].shape == (2, 2)
 
 
+def test_an_allocator_may_listen_but_not_look_up_a_name():
+    with tpl.Context() as context:
+
+        def allocate(name, shape, dtype, device):
+            context.listen("tcp://127.0.0.1:0").close()
+            with pytest.raises(tpl.StateError, match="allocator"):
+                context.listen("tcp://localhost:0")
+            return np.empty(shape, dtype)
+
+        listener = context.listen("tcp://127.0.0.1:0")
+        sender = context.connect(listener.url)
+        sender.send(np.ones(2))
+        assert_array_equal(listener.accept().recv(allocator=allocate)[0], np.ones(2))
+
+
 def test_an_allocator_that_fails_for_an_empty_tensor_loses_nothing(pair):
     pool = {"some": np.zeros(2)}
     source = {"none": np.ones((0, 2)), "some": np.ones(2)}

@@ -142,16 +142,6 @@ class TouringLane : public Base, private tpl::Poller {
         }));
     watches_.push_back(loop_.AfterAbout(
         absl::Milliseconds(1), [this] { checklist_->Tick("rough timer"); }));
-    using Errand = tpl::EventLoop::Errand;
-    for (const Errand errand : {Errand::kOrdinary, Errand::kLookup}) {
-      const char* item = errand == Errand::kLookup ? "lookup" : "errand";
-      watches_.push_back(
-          loop_.Offload([item] { return absl::StatusOr<std::string>(item); },
-                        [this](const absl::StatusOr<std::string>& done) {
-                          checklist_->Tick(Must(done));
-                        },
-                        errand));
-    }
     watches_.push_back(loop_.Offload(
         [type] { return type->Mark(tpl::Device::Cpu(), nullptr); },
         [this](absl::StatusOr<std::shared_ptr<tpl::Fence>> fence) {
@@ -284,7 +274,7 @@ TEST(Lanes, UseEveryService) {
   // There is a lane each way, and each has two ends.
   for (const char* item : {"descriptors", "side connection", "disposed"})
     checklist->Await(item, 2);
-  for (const char* item : {"timer", "rough timer", "errand", "lookup", "fence"})
+  for (const char* item : {"timer", "rough timer", "fence"})
     checklist->Await(item, 4);
 }
 
