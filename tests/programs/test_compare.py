@@ -13,6 +13,7 @@ sys.path.insert(0, str(SOURCE))
 from compare.cases import BARE, MIB, OPEN_MPI, OURS, ROLES, TENSORPIPE, UCX, Case  # noqa: E402
 from compare.cases import COMPAT  # noqa: E402
 from compare.contenders import Contender, Program  # noqa: E402
+from compare.contenders import Programs, contenders_for  # noqa: E402
 from compare.measure import measure  # noqa: E402
 from compare.results import Results, Row, Series, parse_results  # noqa: E402
 from compare.verdict import Verdict, judge  # noqa: E402
@@ -75,6 +76,16 @@ class MeasureTest(ProgramTest):
             [f"{r} echo {MIB} 1 {offset}" for offset in (1024, 1856) for r in "ab"],
         )
         self.assertEqual(row.series[1], Series(UCX, "b", [1.5, 1.5]))
+
+    def test_the_ranks_are_held_to_loopback_but_not_their_launcher(self):
+        programs = Programs(*[Program(("program",))] * 5, mpi_prefix=Path("mpi"))
+        commands = {
+            contender.role: " ".join(contender.program.command)
+            for contender in contenders_for(CASE, programs)
+        }
+        self.assertIn("UCX_NET_DEVICES=lo", commands[UCX])
+        self.assertIn("btl_tcp_if_include lo", commands[OPEN_MPI])
+        self.assertNotIn("--prtemca", commands[UCX] + commands[OPEN_MPI])
 
     def test_cpu_time_is_that_of_both_ends(self):
         line = "echo '{} CPU seconds per GiB' >&2;".format

@@ -13,7 +13,7 @@ from .results import Results, parse_results
 _DESCRIPTION = """Times this library, UCX, Open MPI, TensorPipe and bare code on the
 same workloads, in turns, and prints Markdown tables. It installs and builds what is
 missing. A figure is the median over the repeats, on the contender's fastest route.
-All traffic stays on loopback."""
+Measured traffic stays on loopback."""
 
 _EXIT_STATUS = """Exit status: 0 if every contender ran, whether or not the marks are
 met; 1 if one is missing or failed; 2 on wrong usage."""

@@ -60,9 +60,10 @@ def contenders_for(case: Case, programs: Programs) -> list[Contender]:
 
 
 def _under_mpirun(programs: Programs, transport_flags: str) -> Program:
+    # Only the ranks are held to loopback. mpirun itself will not start if it is
+    # told to use that while the host has another interface.
     flags = (
-        "--allow-run-as-root -n 2 --host localhost:2 --bind-to none"
-        f" --prtemca oob_tcp_if_include lo {transport_flags}"
+        f"--allow-run-as-root -n 2 --host localhost:2 --bind-to none {transport_flags}"
     )
     mpirun = str(programs.mpi_prefix / "bin/mpirun")
     return Program(
