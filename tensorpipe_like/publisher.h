@@ -56,11 +56,11 @@ struct PublisherOptions {
 
 struct PublishOptions {
   // It must be above those of this name that are held. Default: one above the
-  // highest so far, or 0. A number that is used again after Retire() is joined
-  // only among publishers that have gone back to it equally often. One that
-  // has only counted from 0 by default may be some steps behind. It is not
-  // joined if it began after another's first snapshot, or if one of another
-  // cohort published before it did.
+  // highest so far, or 0. That is only this publisher's count, so a subscriber
+  // with several publishers refuses it: give them the training step.
+  //
+  // A number that is used again after Retire() is joined only among publishers
+  // that have gone back to it equally often.
   std::optional<uint64_t> version = {};
 
   // Each name has its own versions. A publisher keeps a small record of every

@@ -127,6 +127,8 @@ class Subscriber {
   // Waits until every publisher holds a version that the options allow, and
   // gives the newest such. It passes over one whose snapshots may be of two
   // runs, as PublisherOptions::run says, and a timeout then names the cause.
+  // It is kFailedPrecondition if there are several publishers, and the newest
+  // version of one was published without PublishOptions::version.
   absl::StatusOr<uint64_t> AwaitVersion(const PullOptions& options = {}) const;
 
   // Brings that version of the targets to this host, and does not touch them.

@@ -89,9 +89,10 @@ class Publisher:
         Args:
             tensors: A dict of arrays, DTensors, Shards or lists of them, or a module.
             version: Above those of this name that are held. Default: one above the
-                highest so far, or 0. A number that is used again after retire() is
-                joined only among publishers that have gone back to it equally often.
-                A spare, or a rank that starts late or restarts alone, must give one.
+                highest so far, or 0. That is only this publisher's count, so a
+                subscriber with several publishers refuses it: give them the training
+                step. A number that is used again after retire() is joined only among
+                publishers that have gone back to it equally often.
             name: Each name has its own versions.
             dtype: Converts the floating-point tensors, as PyTorch rounds.
             copy: False takes no snapshot, and serves the arrays themselves until

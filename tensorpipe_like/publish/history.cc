@@ -21,7 +21,6 @@ uint64_t ExtendDigest(uint64_t digest, uint64_t number) {
 Version History::Add(std::optional<uint64_t> chosen, std::string snapshot,
                      uint64_t taken) {
   const uint64_t number = chosen.value_or(next_number());
-  if (chosen.has_value()) ++chosen_;
   if (!highest_.has_value()) {
     first_taken_ = taken;
   } else if (number <= last_) {
@@ -34,7 +33,7 @@ Version History::Add(std::optional<uint64_t> chosen, std::string snapshot,
   last_ = number;
   digest_ = ExtendDigest(digest_, number);
   Version version = {number, std::move(snapshot), taken, first_taken_, digest_};
-  version.chosen = chosen_;
+  version.is_counted = chosen.has_value() ? 0 : 1;
   if (highest_ >= number) {
     version.pass = ExtendDigest(ExtendDigest(0, landmark_), passes_);
   } else {

@@ -25,7 +25,6 @@ class History {
   uint64_t last_ = 0;
   uint64_t first_taken_ = 0;
   uint64_t digest_ = 0;
-  uint64_t chosen_ = 0;
 
   // The highest number that it has gone back to, and how often it has gone back
   // since. So a publisher that has missed some passes can fall in again.

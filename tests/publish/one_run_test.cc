@@ -18,7 +18,6 @@ struct Rank {
   uint64_t delay = 1;
   uint64_t first_taken = 0;  // If not zero, it has a history of its own.
   std::string cohort = {};
-  bool counts = false;  // It has only ever used default numbers.
 };
 
 std::string Judge(const std::array<Rank, 2>& ranks) {
@@ -27,13 +26,12 @@ std::string Judge(const std::array<Rank, 2>& ranks) {
   std::array<publish::Version, 2> versions;
   std::vector<publish::Contribution> parts;
   for (size_t i = 0; i < ranks.size(); ++i) {
-    const auto& [begun, taken, run, ahead, delay, first_taken, cohort, counts] =
+    const auto& [begun, taken, run, ahead, delay, first_taken, cohort] =
         ranks[i];
     lineages[i] = {run, std::to_string(ahead), begun + ahead, cohort};
     versions[i].taken = taken + ahead;
     versions[i].first_taken = (first_taken == 0 ? taken : first_taken) + ahead;
     versions[i].history = first_taken;
-    versions[i].chosen = counts ? 0 : 1;
     parts.push_back(
         {"url", &lineages[i], &versions[i],
          publish::ClockOffset::Of(kNow - delay, kNow + ahead, kNow + delay)});
@@ -74,25 +72,6 @@ TEST(OneRun, TellsASpareWithTheSameNumbersByItsCohort) {
   EXPECT_EQ(Judge({first, {.begun = 100, .taken = 300, .cohort = "b"}}),
             "refused");
   EXPECT_EQ(Judge({first, {.begun = 100, .taken = 300}}), "refused");
-}
-
-TEST(OneRun, DistrustsTheDefaultNumbersOfALatecomerFromAnotherCohort) {
-  for (const bool first_counts : {false, true}) {
-    const auto judge = [&](const std::string& cohort, bool counts) {
-      return Judge({Rank{100, 400, "run", 0, 1, 200, "a", first_counts},
-                    Rank{100, 400, "run", 0, 1, 300, cohort, counts}});
-    };
-    EXPECT_EQ(judge("a", true), "joined");
-    EXPECT_EQ(judge("b", true), "refused");
-    EXPECT_EQ(judge("", true), "refused");
-    EXPECT_EQ(judge("b", false), "joined");
-  }
-}
-
-TEST(OneRun, NeedsNoCloserBoundsToRefuseTheDefaultNumbersOfTwoCohorts) {
-  EXPECT_EQ(Judge({Rank{100, 400, "run", 0, 50, 200, "a", true},
-                   Rank{100, 400, "run", 7, 50, 201, "b", true}}),
-            "refused");
 }
 
 TEST(History, DiffersForEverySequenceAndEveryUseOfANumber) {

@@ -2,33 +2,16 @@
 #include <future>
 #include <numeric>
 
-#include "absl/strings/match.h"
 #include "tensorpipe_like/publish/protocol.h"
 #include "tensorpipe_like/publisher.h"
 #include "tensorpipe_like/subscriber.h"
 #include "tests/api/link.h"
+#include "tests/publish/floats.h"
 #include "tests/support/status.h"
 #include "tests/tensor/random_views.h"
 
 namespace tensorpipe_like::test {
 namespace {
-
-using Floats = std::vector<float>;
-
-Floats Ramp(size_t size, float first) {
-  Floats values(size);
-  std::iota(values.begin(), values.end(), first);
-  return values;
-}
-
-Shard Whole(std::string name, Floats& values) {
-  return {std::move(name),
-          TensorView::Of(values.data(), {static_cast<int64_t>(values.size())})};
-}
-
-Publisher NewPublisher(const PublisherOptions& options = {}) {
-  return OrDie(Publisher::Create(kAnyTcpUrl, options));
-}
 
 // The parameter is the transport.
 class Publishing : public testing::TestWithParam<std::string> {
@@ -193,193 +176,13 @@ TEST_P(Publishing, FollowsAPublisherThatRestartsUnderTheSameVersion) {
   EXPECT_TRUE(TargetHolds(7));
 }
 
-// Two ranks, each with one element of a tensor.
-class Runs : public testing::Test {
- protected:
-  void Start(int rank, std::string run = {},
-             const std::string& url = kAnyTcpUrl) {
-    ranks_[rank] = {};
-    ranks_[rank] = OrDie(Publisher::Create(url, {.run = std::move(run)}));
-  }
-
-  void Publish(int rank, std::optional<uint64_t> version, float value) {
-    EXPECT_OK(ranks_[rank].Publish({{"w", TensorView::Of(&value, {1}), {rank}}},
-                                   {.version = version}));
-  }
-
-  // By a subscriber that has seen nothing before.
-  absl::StatusOr<Floats> Pull(const PullOptions& options = {}) const {
-    Floats got(2);
-    absl::Status status =
-        OrDie(Subscriber::Create({ranks_[0].url(), ranks_[1].url()}))
-            .Pull({Whole("w", got)}, options)
-            .status();
-    if (!status.ok()) return status;
-    return got;
-  }
-
-  // Only a pull that has heard from both can name the cause.
-  absl::Status Refusal(uint64_t version) const {
-    for (absl::Duration timeout = kBriefly;; timeout *= 2) {
-      absl::Status status =
-          Pull({.timeout = timeout, .min_version = version}).status();
-      if (!absl::IsDeadlineExceeded(status) ||
-          absl::StrContains(status.message(), "all hold"))
-        return status;
-    }
-  }
-
-  std::array<Publisher, 2> ranks_ = {NewPublisher(), NewPublisher()};
-};
-
-TEST_F(Runs, ARestartedRankIsNotJoinedWithWhatAnotherHeldBefore) {
-  uint64_t version = 0;
-  for (const std::string& url : {ranks_[1].url(), std::string(kAnyTcpUrl)}) {
-    ++version;
-    for (const int rank : {0, 1}) Publish(rank, version, 1);
-    Start(1, "", url);
-    Publish(1, version, 2);
-    const absl::Status status = Refusal(version);
-    EXPECT_CONTAINS(status, ranks_[1].url() + "\" began after publisher");
-    EXPECT_CONTAINS(status, "run=");
-    ++version;
-    for (const int rank : {0, 1}) Publish(rank, version, 3);
-    EXPECT_EQ(OrDie(Pull()), Floats({3, 3}));
-  }
-}
-
-TEST_F(Runs, NamedOnesAreJoinedIfTheyAreTheSame) {
-  Start(0, "first");
-  Start(1, "second");
-  for (const int rank : {0, 1}) Publish(rank, 1, 1);
-  EXPECT_CONTAINS(Refusal(1), "is of run \"first\", and publisher");
-  Start(0, "second");
-  Publish(0, 1, 2);
-  EXPECT_EQ(OrDie(Pull()), Floats({2, 1}));
-  EXPECT_CONTAINS(
-      Publisher::Create(kAnyTcpUrl, {.run = std::string(257, 'x')}).status(),
-      "run must be at most");
-}
-
-// The spare's publisher is as old as the other's.
-TEST_F(Runs, ASpareIsNotJoinedWithWhatWasPublishedBeforeItTookOver) {
-  for (const uint64_t version : {1, 2, 3}) Publish(0, version, 1);
-  for (const uint64_t version : {2, 3}) {
-    Publish(1, version, 2);
-    EXPECT_CONTAINS(Refusal(version),
-                    ranks_[1].url() + "\" began after publisher");
-  }
-  for (const int rank : {0, 1}) Publish(rank, 4, 3);
-  EXPECT_EQ(OrDie(Pull()), Floats({3, 3}));
-}
-
-TEST_F(Runs, ARankThatCountsFromZeroAgainIsNotJoinedUntilItGivesANumber) {
-  for (const std::string run : {"", "run"}) {
-    for (const int rank : {0, 1}) Start(rank, run);
-    for (const int rank : {0, 1, 0, 1}) Publish(rank, std::nullopt, 1);
-    EXPECT_EQ(OrDie(Pull({.min_version = 1})), Floats({1, 1}));
-    Start(1, run);
-    Publish(1, std::nullopt, 1);
-    for (const float step : {2.0F, 3.0F}) {
-      for (const int rank : {0, 1}) Publish(rank, std::nullopt, step);
-    }
-    EXPECT_CONTAINS(Refusal(2), "pass version=");
-    Publish(0, std::nullopt, 4);
-    Publish(1, 4, 4);
-    EXPECT_EQ(OrDie(Pull({.min_version = 3})), Floats({4, 4}));
-  }
-}
-
-TEST_F(Runs, ASlowRankIsJoinedIfItHasPublishedTheSameVersions) {
-  for (const int rank : {0, 1}) {
-    for (const uint64_t version : {1, 2, 3}) Publish(rank, version, 1);
-  }
-  EXPECT_EQ(OrDie(Pull({.min_version = 3})), Floats({1, 1}));
-}
-
-TEST_F(Runs, ALateRankOfANamedRunIsJoinedAtOnce) {
-  Start(0, "run");
-  for (const uint64_t version : {1, 2}) Publish(0, version, 1);
-  Start(1, "run");
-  Publish(1, 2, 1);
-  EXPECT_EQ(OrDie(Pull()), Floats({1, 1}));
-}
-
-TEST_F(Runs, AJobThatReusesOneNumberGetsARankBackByMovingToAnother) {
-  const auto publish = [&](int rank, uint64_t version, float value) {
-    EXPECT_OK(ranks_[rank].Retire());
-    Publish(rank, version, value);
-  };
-  for (const int rank : {0, 1, 0, 1}) publish(rank, 0, 1);
-  Start(1);
-  publish(1, 0, 2);
-  EXPECT_CONTAINS(Refusal(0), "gone back");
-  for (const float value : {3.0F, 4.0F, 5.0F}) {
-    publish(0, 1, value);
-    if (value > 3) {
-      EXPECT_CONTAINS(Refusal(1), "gone back");
-    }
-    publish(1, 1, value);
-    EXPECT_EQ(OrDie(Pull()), Floats({value, value}));
-  }
-}
-
-TEST_F(Runs, RanksThatGoBackTogetherNeedNotHaveComeEquallyFar) {
-  for (const uint64_t version : {1, 2}) {
-    for (const int rank : {0, 1}) Publish(rank, version, 1);
-  }
-  Publish(0, 3, 1);
-  for (const int rank : {0, 1}) {
-    EXPECT_OK(ranks_[rank].Retire());
-    Publish(rank, 2, 5);
-  }
-  EXPECT_EQ(OrDie(Pull()), Floats({5, 5}));
-}
-
-TEST_F(Runs, APullThatWaitsOverANamedVersionZeroSaysWhyInTheLog) {
-  float value = 0;
-  const auto publish = [&](int rank) {
-    EXPECT_OK(ranks_[rank].Publish({{"w", TensorView::Of(&value, {1}), {rank}}},
-                                   {.version = 0, .name = "kv"}));
-  };
-  for (const int rank : {0, 1}) publish(rank);
-  EXPECT_OK(ranks_[0].Retire("kv"));
-  publish(0);
-
-  std::stop_source stop;
-  const auto stop_at_the_warning = [stop](const LogRecord& record) mutable {
-    if (absl::StrContains(std::string(record.line), "gone back"))
-      stop.request_stop();
-  };
-  const Subscriber subscriber =
-      OrDie(Subscriber::Create({ranks_[0].url(), ranks_[1].url()},
-                               {.context = {.log_level = LogLevel::kWarning,
-                                            .log_sink = stop_at_the_warning}}));
-  Floats got(2);
-  EXPECT_CODE(subscriber.Pull({Whole("w", got)},
-                              {.stop = stop.get_token(), .name = "kv"}),
-              kCancelled);
-}
-
-TEST_F(Runs, ARankThatGoesBackWaitsForTheOthersToDoSo) {
-  for (const uint64_t version : {1, 2}) {
-    for (const int rank : {0, 1}) Publish(rank, version, 1);
-  }
-  EXPECT_OK(ranks_[0].Retire({}, 2));
-  Publish(0, 2, 5);
-  EXPECT_CONTAINS(Refusal(2), "gone back");
-  EXPECT_EQ(OrDie(Pull()), Floats({1, 1}));
-  EXPECT_OK(ranks_[1].Retire());
-  Publish(1, 2, 5);
-  EXPECT_EQ(OrDie(Pull()), Floats({5, 5}));
-}
-
 TEST_P(Publishing, StoresAndMovesTiedWeightsOnce) {
   source_ = Ramp(source_.size(), 3);
   const Publisher replica = NewPublisher();
   subscriber_ = Subscribe({publisher_.url(), replica.url()});
   for (const Publisher* each : {&std::as_const(publisher_), &replica})
-    EXPECT_OK(each->Publish({Whole("w", source_), Whole("head", source_)}));
+    EXPECT_OK(
+        each->Publish({Whole("w", source_), Whole("head", source_)}, {1}));
   for (const bool in_place : {false, true}) {
     Floats head(source_.size());
     EXPECT_OK(subscriber_.Pull({targets_[0], Whole("head", head)},
@@ -429,7 +232,7 @@ TEST_P(Publishing, Reshards) {
       std::string buffer = random.Bytes(plan.buffer_bytes);
       const Shard shard = {"w", plan.In(buffer.data()), {first, 0, 0}};
       NaiveUnpack(values_of(shard), 0, plan, buffer);
-      EXPECT_OK(publishers[rank].Publish({shard}));
+      EXPECT_OK(publishers[rank].Publish({shard}, {.version = seed}));
     }
 
     Shard target = {"w", {}, {}, shape};

@@ -307,6 +307,14 @@ def test_a_spare_that_ran_all_along_joins_from_the_next_version(publisher):
         assert pull_both([publisher.url, url], 3) == [1, 2]
 
 
+def test_several_publishers_must_give_their_numbers(publisher):
+    with second_rank() as (url, publish):
+        publisher.publish(FIRST_HALF)
+        publish(0)
+        with pytest.raises(tpl.StateError, match="must pass version="):
+            pull_both([publisher.url, url], 0)
+
+
 def test_credentials():
     secret = tpl.Credentials.from_secret("0123456789abcdef")
     with tpl.Publisher(URL, credentials=secret) as publisher:
