@@ -73,19 +73,6 @@ Finding FindCommon(const std::vector<Link>& publishers, const Answers& answers,
   return finding;
 }
 
-// One publisher's count says nothing of another's. A rank that has restarted,
-// or a spare, would give the same numbers to other steps.
-absl::Status DropCounted(Versions& held) {
-  if (!held.empty() && held.back().is_counted != 0) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "its version ", held.back().version,
-        " has a default number, which need not mean the same step at another "
-        "publisher (with several, each must pass version= to publish)"));
-  }
-  std::erase_if(held, [](const Version& each) { return each.is_counted != 0; });
-  return absl::OkStatus();
-}
-
 std::string DescribeHeld(const Versions& held) {
   if (held.empty()) return "holds none";
   if (held.size() == 1) return absl::StrCat("holds version ", held[0].version);
@@ -152,8 +139,10 @@ absl::StatusOr<CommonVersion> AwaitCommonVersion(const Context& context,
       TPL_ASSIGN_OR_RETURN(const std::string reply, publishers[i].Hear(own));
       TPL_ASSIGN_OR_RETURN(Listing listing, DecodeListing(reply));
       if (!offset) offset = ClockOffset::Of(asked, listing.now, ClockNow());
-      Versions& held = listing.versions;
-      if (publishers.size() > 1) TPL_RETURN_IF_ERROR(DropCounted(held));
+      const Versions& held = listing.versions;
+      // Its later versions would be refused too, so waiting is no use.
+      if (publishers.size() > 1 && !held.empty())
+        TPL_RETURN_IF_ERROR(CheckNumberIsGiven(held.back()));
       if (!held.empty() && held.front().version > options.max_version) {
         return absl::NotFoundError(absl::StrCat("it ", DescribeHeld(held),
                                                 ", and none up to ",

@@ -15,7 +15,7 @@ constexpr char kAdvice[] =
     " (if they belong together, give all publishers the same run=)";
 
 // Each publisher must have begun before any took its snapshot. A rule says
-// when that was.
+// when each began.
 struct Rule {
   uint64_t (*begun)(const Contribution&);
   const char* remark;
@@ -76,7 +76,22 @@ ClockOffset ClockOffset::Of(uint64_t asked, uint64_t theirs, uint64_t heard) {
           Nanoseconds(heard) - Nanoseconds(theirs)};
 }
 
+absl::Status CheckNumberIsGiven(const Version& version) {
+  if (version.is_counted == 0) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "its version ", version.version,
+      " has a default number, which need not mean the same step at another "
+      "publisher (with several, each must pass version= to publish)"));
+}
+
 std::optional<Objection> FindObjection(absl::Span<const Contribution> parts) {
+  if (parts.size() == 1) return std::nullopt;
+  for (const Contribution& part : parts) {
+    const absl::Status status = CheckNumberIsGiven(*part.version);
+    if (status.ok()) continue;
+    return Objection{absl::StrCat("publisher ", Quote(part.url), " says that ",
+                                  status.message())};
+  }
   const Contribution* named = nullptr;
   bool are_all_named = true;
   for (const Contribution& part : parts) {

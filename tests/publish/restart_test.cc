@@ -120,8 +120,8 @@ TEST_F(Runs, ACountIsRefusedAlthoughItGoesOnFromAGivenNumber) {
   EXPECT_CONTAINS(Pull().status(),
                   ranks_[1].url() + "\": its version 6 has a default number");
   Publish(1, 8, 8);
-  // Both still hold a version 6.
-  EXPECT_CODE(Pull({.max_version = 6}), kNotFound);
+  EXPECT_CONTAINS(Refusal(6), "all hold version 6");
+  EXPECT_CONTAINS(Refusal(6), "its version 6 has a default number");
 }
 
 TEST_F(Runs, ASlowRankIsJoinedIfItHasPublishedTheSameVersions) {
@@ -185,7 +185,7 @@ TEST_F(Runs, APullThatWaitsOverANamedVersionZeroSaysWhyInTheLog) {
       {ranks_[0].url(), ranks_[1].url()}, StopAtWarning("gone back", stop)));
   Floats got(2);
   EXPECT_CODE(subscriber.Pull({Whole("w", got)},
-                              {.stop = stop.get_token(), .name = "kv"}),
+                              {absl::Minutes(1), stop.get_token(), "kv"}),
               kCancelled);
 }
 
@@ -193,10 +193,11 @@ TEST_F(Runs, APullThatWaitsOverANamedVersionZeroSaysWhyInTheLog) {
 // no round trip is short enough to settle which came first.
 TEST(Subscriber, SaysInTheLogThatTheClocksLeaveADoubt) {
   const Context context = NewContext();
-  const auto serve = [](const Listener& listener) {
-    const absl::StatusOr<Pipe> pipe = listener.Accept();
+  const auto serve = [](const std::stop_token& ended,
+                        const Listener& listener) {
+    const absl::StatusOr<Pipe> pipe = listener.Accept({.stop = ended});
     while (pipe.ok()) {
-      const absl::StatusOr<Message> message = pipe->Receive();
+      const absl::StatusOr<Message> message = pipe->Receive({.stop = ended});
       if (!message.ok()) return;
       const publish::Listing listing = {
           {.run = "", .clock = listener.url(), .begun = 1},
@@ -217,7 +218,8 @@ TEST(Subscriber, SaysInTheLogThatTheClocksLeaveADoubt) {
   std::stop_source stop;
   const Subscriber subscriber = OrDie(Subscriber::Create(
       {one.url(), other.url()}, StopAtWarning("may have begun after", stop)));
-  EXPECT_CODE(subscriber.AwaitVersion({.stop = stop.get_token()}), kCancelled);
+  EXPECT_CODE(subscriber.AwaitVersion({absl::Minutes(1), stop.get_token()}),
+              kCancelled);
 }
 
 TEST_F(Runs, ARankThatGoesBackWaitsForTheOthersToDoSo) {
