@@ -233,6 +233,7 @@ void BindPullCall(nb::module_& module) {
       .def_prop_ro("token", &PullCall::token)
       .def_prop_ro("manual", [](const PullCall& /*self*/) { return false; })
       .def("post_to", &PullCall::PostTo)
+      // A pull has its own thread, so an event loop has nothing to step for it.
       .def("join", [](const PullCall& /*self*/, nb::handle /*assistant*/) {})
       .def("reported", &PullCall::done)
       .def("done", &PullCall::done)

@@ -20,6 +20,9 @@ JOB_PEERS = (NIXL, MOONCAKE, GLOO, RPC, RAY, STREAMS)
 PEERS = (*MESSAGE_PEERS, *JOB_PEERS)
 ROLES = (OURS, COMPAT, *PEERS, BARE)
 
+# UCX's default segments are small, and make it several times slower over TCP.
+UCX_TCP_SEGMENTS = {"UCX_TCP_TX_SEG_SIZE": "512k", "UCX_TCP_RX_SEG_SIZE": "512k"}
+
 
 def format_size(size: int) -> str:
     for unit, name in (MIB, "MiB"), (KIB, "KiB"):

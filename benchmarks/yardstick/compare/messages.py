@@ -9,7 +9,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from .cases import BARE, COMPAT, LINKS, OPEN_MPI, OURS, TENSORPIPE, UCX, Message
+from .cases import (
+    BARE,
+    COMPAT,
+    LINKS,
+    OPEN_MPI,
+    OURS,
+    TENSORPIPE,
+    UCX,
+    UCX_TCP_SEGMENTS,
+    Message,
+)
 from .measure import Contender, RunError, Sample
 
 _LIMIT_SECONDS = 120
@@ -62,10 +72,10 @@ def _others(
         return programs.mpi.under(mpirun, *ranks.split(), *flags.split())
 
     transports = "sm,self" if is_local else "tcp,self"
+    segments = " ".join(f"-x {name}={size}" for name, size in UCX_TCP_SEGMENTS.items())
     ucx = under_mpirun(
         "--mca pml ucx --mca btl self --mca pml_ucx_tls any --mca pml_ucx_devices any"
-        f" -x UCX_TLS={transports} -x UCX_NET_DEVICES=lo"
-        " -x UCX_TCP_TX_SEG_SIZE=512k -x UCX_TCP_RX_SEG_SIZE=512k",
+        f" -x UCX_TLS={transports} -x UCX_NET_DEVICES=lo {segments}"
     )
     open_mpi = under_mpirun(
         f"--mca pml ob1 --mca btl_tcp_if_include lo --mca btl {transports}"

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from compare.cases import MOONCAKE, NIXL
+from compare.cases import MOONCAKE, NIXL, UCX_TCP_SEGMENTS
 
 from .libraries import expect, mooncake_engine, nixl_agent
 from .ranks import Rank, Route
@@ -67,11 +67,7 @@ def _mooncake(rank: Rank, memory: list[Any], spans: Any, operation: str) -> Move
 
 
 UCX_LOCAL = {"UCX_MM_ERROR_HANDLING": "y"}  # Or NIXL does without shared memory.
-UCX_TCP = {
-    "UCX_TLS": "tcp",
-    "UCX_TCP_TX_SEG_SIZE": "512k",
-    "UCX_TCP_RX_SEG_SIZE": "512k",
-}
+UCX_TCP = {"UCX_TLS": "tcp", **UCX_TCP_SEGMENTS}
 MOONCAKE_TCP = {
     "MC_TCP_ENABLE_CONNECTION_POOL": "1",
     "MC_TCP_SLICE_SIZE": str(4 << 20),
