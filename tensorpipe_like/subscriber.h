@@ -127,8 +127,10 @@ class Subscriber {
   // Waits until every publisher holds a version that the options allow, and
   // gives the newest such. It passes over one whose snapshots may be of two
   // runs, as PublisherOptions::run says, and a timeout then names the cause.
-  // It is kFailedPrecondition if there are several publishers, and the newest
-  // version of one was published without PublishOptions::version.
+  //
+  // With several publishers, each must give PublishOptions::version. It is
+  // kFailedPrecondition while the newest version of one has a default number,
+  // and it passes over older versions that have.
   absl::StatusOr<uint64_t> AwaitVersion(const PullOptions& options = {}) const;
 
   // Brings that version of the targets to this host, and does not touch them.

@@ -141,7 +141,8 @@ class Subscriber:
         Raises:
             NotFoundError: Nobody publishes a name, or holds a region.
             MismatchError: A target has the wrong dtype or shape.
-            StateError: There are several publishers, and one has not passed `version`.
+            StateError: There are several publishers, and the newest version of one
+                was published without `version`.
         """
         state = _state_of(into)
         options = _options(min_version, max_version, name, timeout, in_place)

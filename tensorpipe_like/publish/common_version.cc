@@ -62,7 +62,8 @@ Finding FindCommon(const std::vector<Link>& publishers, const Answers& answers,
       if (!finding.refusal.empty()) continue;
       finding.refusal =
           absl::StrCat("all hold version ", version,
-                       ", but it may mix two runs, since ", objection->reason);
+                       ", but its shards may not belong together, since ",
+                       objection->reason);
       continue;
     }
     finding.common = {version, {}};
@@ -71,6 +72,13 @@ Finding FindCommon(const std::vector<Link>& publishers, const Answers& answers,
     break;
   }
   return finding;
+}
+
+absl::Status DefaultNumberError(uint64_t version) {
+  return absl::FailedPreconditionError(absl::StrCat(
+      "its version ", version,
+      " has a default number, which need not mean the same step at another "
+      "publisher (with several, each must pass version= to publish)"));
 }
 
 std::string DescribeHeld(const Versions& held) {
@@ -140,9 +148,9 @@ absl::StatusOr<CommonVersion> AwaitCommonVersion(const Context& context,
       TPL_ASSIGN_OR_RETURN(Listing listing, DecodeListing(reply));
       if (!offset) offset = ClockOffset::Of(asked, listing.now, ClockNow());
       const Versions& held = listing.versions;
-      // Its later versions would be refused too, so waiting is no use.
-      if (publishers.size() > 1 && !held.empty())
-        TPL_RETURN_IF_ERROR(CheckNumberIsGiven(held.back()));
+      // A program that gives no numbers would keep the pull waiting for ever.
+      if (publishers.size() > 1 && !held.empty() && held.back().is_chosen == 0)
+        return DefaultNumberError(held.back().version);
       if (!held.empty() && held.front().version > options.max_version) {
         return absl::NotFoundError(absl::StrCat("it ", DescribeHeld(held),
                                                 ", and none up to ",

@@ -33,7 +33,7 @@ Version History::Add(std::optional<uint64_t> chosen, std::string snapshot,
   last_ = number;
   digest_ = ExtendDigest(digest_, number);
   Version version = {number, std::move(snapshot), taken, first_taken_, digest_};
-  version.is_counted = chosen.has_value() ? 0 : 1;
+  version.is_chosen = chosen.has_value() ? 1 : 0;
   if (highest_ >= number) {
     version.pass = ExtendDigest(ExtendDigest(0, landmark_), passes_);
   } else {

@@ -76,21 +76,13 @@ ClockOffset ClockOffset::Of(uint64_t asked, uint64_t theirs, uint64_t heard) {
           Nanoseconds(heard) - Nanoseconds(theirs)};
 }
 
-absl::Status CheckNumberIsGiven(const Version& version) {
-  if (version.is_counted == 0) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat(
-      "its version ", version.version,
-      " has a default number, which need not mean the same step at another "
-      "publisher (with several, each must pass version= to publish)"));
-}
-
 std::optional<Objection> FindObjection(absl::Span<const Contribution> parts) {
   if (parts.size() == 1) return std::nullopt;
   for (const Contribution& part : parts) {
-    const absl::Status status = CheckNumberIsGiven(*part.version);
-    if (status.ok()) continue;
-    return Objection{absl::StrCat("publisher ", Quote(part.url), " says that ",
-                                  status.message())};
+    if (part.version->is_chosen != 0) continue;
+    return Objection{absl::StrCat(
+        "publisher ", Quote(part.url),
+        " gave it a default number (publish a later version on all)")};
   }
   const Contribution* named = nullptr;
   bool are_all_named = true;

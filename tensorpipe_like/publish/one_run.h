@@ -7,7 +7,6 @@
 #include <string>
 #include <string_view>
 
-#include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "tensorpipe_like/publish/protocol.h"
@@ -35,10 +34,6 @@ struct Objection {
   std::string reason;
   bool is_certain = true;  // Otherwise closer bounds may remove it.
 };
-
-// A default number is one publisher's own count. A rank that has restarted, or
-// a spare, would give it to another step, so it is never joined with others.
-absl::Status CheckNumberIsGiven(const Version& version);
 
 // Nothing if the parts may be joined.
 std::optional<Objection> FindObjection(absl::Span<const Contribution> parts);

@@ -14,7 +14,7 @@ namespace tensorpipe_like::publish {
 
 namespace {
 
-constexpr std::string_view kProtocol = "tpl-publish/2";
+constexpr std::string_view kProtocol = "tpl-publish/1";
 
 void PutField(uint64_t number, WireWriter& out) { out.Number(number); }
 void PutField(const std::string& text, WireWriter& out) { out.Bytes(text); }

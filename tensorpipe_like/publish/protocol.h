@@ -108,7 +108,7 @@ struct Lineage {
 struct Version {
   static auto Fields(auto& f) {
     return std::tie(f.version, f.snapshot, f.taken, f.first_taken, f.history,
-                    f.pass, f.is_counted);
+                    f.pass, f.is_chosen);
   }
   uint64_t version = 0;
   std::string snapshot;  // Random, so a restarted publisher has another.
@@ -118,7 +118,9 @@ struct Version {
   // Zero for a number above all earlier ones. Otherwise a digest that changes
   // each time that the publisher goes back.
   uint64_t pass = 0;
-  uint64_t is_counted = 0;  // The program gave no number.
+  // By the program. A default number is one publisher's own count, which a rank
+  // that has restarted, or a spare, would give to another step.
+  uint64_t is_chosen = 0;
 };
 using Versions = std::vector<Version>;  // The oldest first.
 

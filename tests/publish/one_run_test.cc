@@ -32,6 +32,7 @@ std::string Judge(const std::array<Rank, 2>& ranks) {
     versions[i].taken = taken + ahead;
     versions[i].first_taken = (first_taken == 0 ? taken : first_taken) + ahead;
     versions[i].history = first_taken;
+    versions[i].is_chosen = 1;
     parts.push_back(
         {"url", &lineages[i], &versions[i],
          publish::ClockOffset::Of(kNow - delay, kNow + ahead, kNow + delay)});

@@ -33,7 +33,8 @@ class Runs : public testing::Test {
   }
 
   // By a subscriber that has seen nothing before.
-  absl::StatusOr<Floats> Pull(const PullOptions& options = {}) const {
+  absl::StatusOr<Floats> Pull(const PullOptions& options = {
+                                  absl::Minutes(1)}) const {
     Floats got(2);
     absl::Status status =
         OrDie(Subscriber::Create({ranks_[0].url(), ranks_[1].url()}))
@@ -120,8 +121,9 @@ TEST_F(Runs, ACountIsRefusedAlthoughItGoesOnFromAGivenNumber) {
   EXPECT_CONTAINS(Pull().status(),
                   ranks_[1].url() + "\": its version 6 has a default number");
   Publish(1, 8, 8);
-  EXPECT_CONTAINS(Refusal(6), "all hold version 6");
-  EXPECT_CONTAINS(Refusal(6), "its version 6 has a default number");
+  EXPECT_CONTAINS(Refusal(6), ranks_[1].url() + "\" gave it a default number");
+  Publish(0, 8, 8);
+  EXPECT_EQ(OrDie(Pull()), Floats({8, 8}));
 }
 
 TEST_F(Runs, ASlowRankIsJoinedIfItHasPublishedTheSameVersions) {
@@ -202,7 +204,7 @@ TEST(Subscriber, SaysInTheLogThatTheClocksLeaveADoubt) {
       const publish::Listing listing = {
           {.run = "", .clock = listener.url(), .begun = 1},
           publish::ClockNow(),
-          {{.version = 1, .snapshot = "", .taken = 1}}};
+          {{.version = 1, .snapshot = "", .taken = 1, .is_chosen = 1}}};
       const publish::Reply reply = {
           OrDie(publish::DecodeRequest(message->metadata)).number,
           Encode(listing)};
