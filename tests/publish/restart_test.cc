@@ -11,8 +11,8 @@ namespace tensorpipe_like::test {
 namespace {
 
 SubscriberOptions StopAtWarning(const std::string& words,
-                                std::stop_source stop) {
-  const auto sink = [words, stop](const LogRecord& record) mutable {
+                                const std::stop_source& stop) {
+  const auto sink = [words, stop = stop](const LogRecord& record) mutable {
     if (absl::StrContains(std::string(record.line), words)) stop.request_stop();
   };
   return {.context = {.log_level = LogLevel::kWarning, .log_sink = sink}};
