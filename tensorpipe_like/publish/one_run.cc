@@ -14,29 +14,19 @@ using absl::Nanoseconds;
 constexpr char kAdvice[] =
     " (if they belong together, give all publishers the same run=)";
 
-// Each publisher must have begun before any took its snapshot. A rule says
-// when each began.
-struct Rule {
-  uint64_t (*begun)(const Contribution&);
-  const char* remark;
-};
-
-// Slow ranks of one run are of one cohort, and have published the same numbers.
-constexpr Rule kOneHistory = {
-    [](const Contribution& part) { return part.lineage->begun; },
-    "as after a restart"};
-
-// Otherwise a process that merely ran may have been a spare.
-constexpr Rule kOtherHistories = {
-    [](const Contribution& part) { return part.version->first_taken; },
-    "counting from its first one since they have published different numbers "
-    "or were not started together"};
-
-// It objects unless the rule certainly holds.
-std::optional<Objection> FindLateBeginner(absl::Span<const Contribution> parts,
-                                          const Rule& rule) {
-  const auto begun = [&rule](const Contribution& part) {
-    return Nanoseconds(rule.begun(part));
+// Each publisher must certainly have begun before any took its snapshot.
+std::optional<Objection> FindLateBeginner(
+    absl::Span<const Contribution> parts) {
+  // Slow ranks of one run are of one cohort, and have published the same
+  // numbers. Otherwise a process that merely ran may have been a spare.
+  const bool have_one_history =
+      std::ranges::all_of(parts, [&](const Contribution& part) {
+        return part.lineage->cohort == parts[0].lineage->cohort &&
+               part.version->history == parts[0].version->history;
+      });
+  const auto begun = [have_one_history](const Contribution& part) {
+    return Nanoseconds(have_one_history ? part.lineage->begun
+                                        : part.version->first_taken);
   };
   absl::Duration all_begun = -absl::InfiniteDuration();
   for (const Contribution& part : parts)
@@ -62,10 +52,15 @@ std::optional<Objection> FindLateBeginner(absl::Span<const Contribution> parts,
     }
   }
   if (beginner == nullptr) return std::nullopt;
+  const char* const remark =
+      have_one_history
+          ? "as after a restart"
+          : "counting from its first one since they have published different "
+            "numbers or were not started together";
   return Objection{absl::StrCat("publisher ", Quote(beginner->url),
                                 is_certain ? " began" : " may have begun",
                                 " after publisher ", Quote(taker->url),
-                                " took its snapshot, ", rule.remark, kAdvice),
+                                " took its snapshot, ", remark, kAdvice),
                    is_certain};
 }
 
@@ -107,13 +102,7 @@ std::optional<Objection> FindObjection(absl::Span<const Contribution> parts) {
         "number above all earlier ones)")};
   }
   if (are_all_named) return std::nullopt;
-  const bool have_one_history =
-      std::ranges::all_of(parts, [&](const Contribution& part) {
-        return part.lineage->cohort == parts[0].lineage->cohort &&
-               part.version->history == parts[0].version->history;
-      });
-  return FindLateBeginner(parts,
-                          have_one_history ? kOneHistory : kOtherHistories);
+  return FindLateBeginner(parts);
 }
 
 }  // namespace tensorpipe_like::publish
